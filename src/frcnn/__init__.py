@@ -1,0 +1,31 @@
+"""Faster R-CNN for your own labelled images."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from frcnn.errors import FrcnnError
+
+if TYPE_CHECKING:
+    from frcnn.detector import Detector
+    from frcnn.metrics.results_file import score_results
+    from frcnn.metrics.scores import Scores
+    from frcnn.structures import Detections
+    from frcnn.training.run_folder import Run
+
+__version__ = "0.1.0"
+__all__ = ["Detections", "Detector", "FrcnnError", "Run", "Scores", "score_results"]
+
+# Imported on first use: torch takes seconds to load, and `frcnn --help` does not need it.
+_HOMES = {
+    "Detections": "frcnn.structures",
+    "Detector": "frcnn.detector",
+    "Run": "frcnn.training.run_folder",
+    "Scores": "frcnn.metrics.scores",
+    "score_results": "frcnn.metrics.results_file",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'frcnn' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

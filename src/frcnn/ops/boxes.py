@@ -1,0 +1,78 @@
+"""Box geometry. Leading dimensions broadcast; the last holds `x1 y1 x2 y2`."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+# Sides are at least this long wherever they divide, so a box without area gives finite values.
+MIN_SIDE = 1e-2
+_MAX_LOG_GROWTH = math.log(1000 / 16)
+
+
+def area(boxes: Tensor) -> Tensor:
+    """[..., 4] -> [...]"""
+    x1, y1, x2, y2 = boxes.unbind(-1)
+    return (x2 - x1) * (y2 - y1)
+
+
+def intersection(a: Tensor, b: Tensor) -> Tensor:
+    """[..., 4], [..., 4] -> [...]: the shared area."""
+    # Contiguous coordinates let the broadcast below run vectorised.
+    ax1, ay1, ax2, ay2 = a.movedim(-1, 0).contiguous()
+    bx1, by1, bx2, by2 = b.movedim(-1, 0).contiguous()
+    width = (torch.minimum(ax2, bx2) - torch.maximum(ax1, bx1)).clamp(min=0)
+    height = (torch.minimum(ay2, by2) - torch.maximum(ay1, by1)).clamp(min=0)
+    return width * height
+
+
+def iou(a: Tensor, b: Tensor, shared: Tensor | None = None) -> Tensor:
+    """[..., 4], [..., 4] -> [...]. Pass `shared` if their intersection is at hand."""
+    shared = intersection(a, b) if shared is None else shared
+    return shared / (area(a) + area(b) - shared).clamp(min=MIN_SIDE**2)
+
+
+def clip(boxes: Tensor, sizes: Tensor) -> Tensor:
+    """Cuts boxes [B, N, 4] to their images, whose `sizes` [B, 2] are width and height."""
+    return torch.minimum(boxes.clamp(min=0), sizes.repeat(1, 2)[:, None])
+
+
+def has_area(boxes: Tensor) -> Tensor:
+    """[..., 4] -> [...] bool. False for NaN."""
+    return (boxes[..., 2:] - boxes[..., :2] >= MIN_SIDE).all(-1)
+
+
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """Each image's rows at its own indices: [B, N, ...], [B, M] -> [B, M, ...]."""
+    tail = values.shape[2:]
+    return values.gather(1, index.reshape(*index.shape, *[1] * len(tail)).expand(-1, -1, *tail))
+
+
+def _centre_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:
+    size = boxes[..., 2:] - boxes[..., :2]
+    return boxes[..., :2] + size / 2, size.clamp(min=MIN_SIDE)
+
+
+@dataclass(frozen=True)
+class BoxCoder:
+    """The paper's deltas: the centre's shift in units of the reference's size, and the log of the growth."""
+
+    shift_weight: float
+    growth_weight: float
+
+    def encode(self, boxes: Tensor, references: Tensor) -> Tensor:
+        """[..., 4], [..., 4] -> deltas [..., 4]"""
+        centre, size = _centre_and_size(boxes)
+        reference_centre, reference_size = _centre_and_size(references)
+        shift = (centre - reference_centre) / reference_size
+        growth = torch.log(size / reference_size)
+        return torch.cat([shift * self.shift_weight, growth * self.growth_weight], -1)
+
+    def decode(self, deltas: Tensor, references: Tensor) -> Tensor:
+        """[..., 4], [..., 4] -> boxes [..., 4]"""
+        reference_centre, reference_size = _centre_and_size(references)
+        centre = reference_centre + deltas[..., :2] / self.shift_weight * reference_size
+        growth = (deltas[..., 2:] / self.growth_weight).clamp(max=_MAX_LOG_GROWTH)
+        half = reference_size * torch.exp(growth) / 2
+        return torch.cat([centre - half, centre + half], -1)

@@ -1,0 +1,74 @@
+"""What a prediction returns, and the sizes that images take on their way to the network."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+Floats = NDArray[np.float32]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+Pixels = NDArray[np.uint8]
+ImageLike = str | Path | Image.Image | NDArray[Any]
+
+COARSEST_STRIDE = 32
+PADDING_GREY = 114
+
+
+def padded_side(side: float) -> int:
+    """The next length that every pyramid stride divides."""
+    return int(-(-side // COARSEST_STRIDE)) * COARSEST_STRIDE
+
+
+def fitted_size(width: int, height: int, long_side: int) -> tuple[int, int]:
+    """Width and height once the longer of them is `long_side`."""
+    scale = long_side / max(width, height)
+    return max(1, round(width * scale)), max(1, round(height * scale))
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """The objects found in one image, best first. Index it with a mask, a slice or a position."""
+
+    boxes: Floats  # [N, 4]: x1 y1 x2 y2 in the upright original's pixels
+    scores: Floats  # [N]
+    labels: Ints  # [N]: positions in `classes`
+    classes: list[str] = field(repr=False)
+    width: int
+    height: int
+    image: str | None = None  # the file, if it came from one
+
+    @property
+    def names(self) -> list[str]:
+        """Each detection's class name."""
+        return [self.classes[label] for label in self.labels]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, index: Any) -> "Detections":
+        rows = np.atleast_1d(np.arange(len(self))[index])
+        return replace(self, boxes=self.boxes[rows], scores=self.scores[rows], labels=self.labels[rows])
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `frcnn predict --json` prints for the image."""
+        boxes = self.boxes.astype(float).round(2).tolist()
+        scores = self.scores.astype(float).round(5).tolist()
+        rows = zip(boxes, self.names, scores, strict=True)
+        detections = [{"box": box, "label": name, "score": score} for box, name, score in rows]
+        return {"image": self.image, "width": self.width, "height": self.height, "detections": detections}
+
+    def draw(self, image: ImageLike | None = None) -> Image.Image:
+        """A copy of the image with boxes, names and scores. Pass `image` unless it came from a file."""
+        from frcnn.data.images import load_image
+        from frcnn.drawing import draw_boxes
+        from frcnn.errors import FrcnnError
+
+        source = self.image if image is None else image
+        if source is None:
+            raise FrcnnError("these detections did not come from a file: pass the image to draw()")
+        captions = [f"{name} {score:.2f}" for name, score in zip(self.names, self.scores, strict=True)]
+        return draw_boxes(load_image(source), self.boxes, self.labels, captions)

@@ -1,0 +1,107 @@
+import pytest
+import torch
+from helpers import tiny_model, truth_of
+
+from frcnn import FrcnnError
+from frcnn.devices import autocast
+from frcnn.model.backbone import Backbone
+from frcnn.model.losses import compute_losses
+
+OBJECTS = [[[10, 10, 50, 60], [70, 20, 120, 60], [60, 70, 80, 90]], [[30, 30, 90, 80]]]
+
+
+def images(count=2):
+    return torch.randint(
+        256, (count, 96, 128, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(1)
+    )
+
+
+def losses_and_gradients(truth, dtype=torch.float32):
+    model = tiny_model().train()
+    with autocast(torch.device("cpu"), dtype):
+        losses = torch.stack(compute_losses(model, images(), truth, 32))
+    losses.sum().backward()
+    return losses, [parameter.grad for parameter in model.parameters()]
+
+
+@pytest.mark.parametrize("filler", [0.0, 40.0, torch.nan, torch.inf])
+@pytest.mark.parametrize("rows", [4, 64])
+def test_padding_changes_no_loss_and_no_gradient(rows, filler):
+    expected = losses_and_gradients(truth_of(OBJECTS))
+    assert (expected[0] > 0).all()
+    torch.testing.assert_close(losses_and_gradients(truth_of(OBJECTS, rows, filler)), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    "objects",
+    [
+        pytest.param([[], []], id="empty"),
+        pytest.param([[], [[10, 10, 50, 60]]], id="one empty"),
+        pytest.param([[[125, 93, 126, 94]], [[100.1, 50.1, 100.3, 50.3]]], id="one pixel and less"),
+        pytest.param([[[0, 0, 3, 96], [120, 90, 128, 96]], [[0, 0, 128, 96]]], id="at the border"),
+    ],
+)
+def test_hard_labels_give_finite_losses_and_gradients(objects, dtype):
+    losses, gradients = losses_and_gradients(truth_of(objects), dtype)
+    assert losses.dtype == torch.float32
+    assert all(tensor.isfinite().all() for tensor in (losses, *gradients))
+    assert (losses[[1, 3]] > 0).tolist() == [any(objects)] * 2
+
+
+def test_an_image_that_is_all_crowd_teaches_nothing():
+    truth = truth_of([[[-500, -500, 500, 500]]] * 2)
+    losses, _ = losses_and_gradients(truth._replace(valid=truth.ignored, ignored=truth.valid))
+    assert not losses.any()
+
+
+def test_predictions_have_a_fixed_shape_and_stay_inside_their_image():
+    sizes = torch.tensor([[128.0, 96], [100, 70]])
+    with autocast(torch.device("cpu"), torch.bfloat16):
+        found = tiny_model().eval()(images(), sizes, 0.0)
+    assert found.boxes.shape == (2, 20, 4)
+    assert found.boxes.dtype == found.scores.dtype == torch.float32
+    assert found.valid.all()
+    assert (found.boxes >= 0).all()
+    assert (found.boxes[..., 2:] <= sizes[:, None]).all()
+    assert (found.scores.diff() <= 0).all()
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["mobilenetv3_small_050", "test_convnext", "test_vit", "swin_tiny_patch4_window7_224", "inception_v3"],
+)
+def test_backbones_of_every_kind_give_maps_at_the_strides_asked_for(name):
+    backbone = Backbone(name, [4, 8, 16, 32], 160, pretrained=False)
+    maps = backbone(torch.zeros(1, 3, 96, 160))
+    expected = [(c, 96 // s, 160 // s) for c, s in zip(backbone.channels, [4, 8, 16, 32], strict=True)]
+    assert [level.shape[1:] for level in maps] == expected
+
+
+def test_the_early_layers_are_those_up_to_the_stride():
+    backbone = Backbone("resnet18", [8, 16, 32], 128, pretrained=False)
+    early = backbone.early_layers(4)
+    names = {name.split(".")[0] for name, layer in backbone.body.named_modules() if layer in early}
+    assert names == {"conv1", "bn1", "layer1"}
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("resnet118", "did you mean 'resnet18'"),
+        ("hf-hub:timm/resnet18", "not a timm"),
+        ("resnet18.no", "a1_in1k"),
+    ],
+)
+def test_a_wrong_backbone_is_explained(name, message):
+    with pytest.raises(FrcnnError, match=message):
+        Backbone(name, [8, 16, 32], 128, pretrained=False)
+
+
+def test_a_failed_download_is_an_error_and_not_random_weights(monkeypatch):
+    def offline(*args, **kwargs):
+        raise ConnectionError("no network")
+
+    monkeypatch.setattr("timm.models._builder.load_pretrained", offline)
+    with pytest.raises(FrcnnError, match="--no-pretrained"):
+        Backbone("test_resnet", [8, 16, 32], 128, pretrained=True)
