@@ -1,0 +1,99 @@
+"""Training pictures: images scaled, mirrored, recoloured and pasted on a canvas of one fixed size."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from frcnn.data.dataset import Kind, Sample
+from frcnn.data.images import load_fitted
+from frcnn.structures import PADDING_GREY, Bools, Floats, Ints, Pixels
+
+SCALE_RANGE = (1 / 1.3, 1.3)
+_COLOUR = 0.2
+_CACHE_BYTES = 2 << 30
+# An object that a cut leaves less of than this is hard to name, and is ignored.
+_LEAST_VISIBLE = 0.4
+
+Region = tuple[int, int, int, int]
+
+
+class Example(NamedTuple):
+    pixels: Pixels  # [H, W, 3]
+    boxes: Floats  # [N, 4]
+    labels: Ints  # [N]
+    ignored: Bools  # [N]
+
+
+@dataclass
+class Augmenter:
+    samples: list[Sample]
+    image_size: int  # the long side before the random scale
+    canvas: tuple[int, int]  # width and height
+    flip: bool
+
+    def __post_init__(self) -> None:
+        self._cache: dict[int, Image.Image] = {}
+        self._cached_bytes = 0
+
+    def example(self, index: int, rng: np.random.Generator, mosaic: bool) -> Example:
+        """Image `index` alone or, as a mosaic, in the largest of four tiles beside three others."""
+        width, height = self.canvas
+        regions = [(0, 0, width, height)]
+        if mosaic:
+            x, y = (rng.uniform(0.25, 0.75, 2) * self.canvas).astype(int).tolist()
+            regions = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
+            regions.sort(key=lambda r: (r[2] - r[0]) * (r[3] - r[1]), reverse=True)
+        indices = [index, *rng.integers(len(self.samples), size=len(regions) - 1).tolist()]
+        canvas = Image.new("RGB", self.canvas, (PADDING_GREY,) * 3)
+        tiles = [self._paste(i, canvas, region, rng) for i, region in zip(indices, regions, strict=True)]
+        boxes, labels, ignored = (np.concatenate(column) for column in zip(*tiles, strict=True))
+        if self.flip and rng.random() < 0.5:
+            canvas = canvas.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+            boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
+        return Example(np.asarray(canvas), boxes, labels, ignored)
+
+    def _paste(
+        self, index: int, canvas: Image.Image, region: Region, rng: np.random.Generator
+    ) -> tuple[Floats, Ints, Bools]:
+        sample, image = self.samples[index], self._decoded(index)
+        original = np.array([sample.width, sample.height])
+        scale = self.image_size / original.max() * np.exp(rng.uniform(*np.log(SCALE_RANGE)))
+        scaled = np.maximum(original * scale, 1)
+        room = np.subtract(region[2:], region[:2])
+        size = np.minimum(scaled, room).astype(int)
+        cut = rng.random(2) * (scaled - size)  # where the visible part starts in the scaled image
+        corner = region[:2] + rng.integers(room - size + 1)
+
+        window = np.tile(image.size / scaled, 2) * [*cut, *(cut + size)]
+        window = np.minimum(window, image.size * 2)
+        tile = image.resize(tuple(size.tolist()), Image.Resampling.BILINEAR, tuple(window.tolist()))
+        canvas.paste(tile.convert("RGB", _colour_matrix(rng)), tuple(corner.tolist()))
+
+        whole = sample.boxes * np.tile(scaled / original, 2) - np.tile(cut, 2)
+        boxes = whole.clip(0, np.tile(size, 2))
+        visible = (boxes[:, 2:] - boxes[:, :2]).prod(1) / (whole[:, 2:] - whole[:, :2]).prod(1)
+        ignored = (sample.kinds != Kind.PLAIN) | (visible < _LEAST_VISIBLE)
+        keep = visible > 0
+        return (boxes + np.tile(corner, 2)).astype(np.float32)[keep], sample.labels[keep], ignored[keep]
+
+    def _decoded(self, index: int) -> Image.Image:
+        """The image at the largest size that training shows, kept in memory while there is room."""
+        if index in self._cache:
+            return self._cache[index]
+        sample = self.samples[index]
+        long_side = min(round(self.image_size * SCALE_RANGE[1]), max(sample.width, sample.height))
+        image, _ = load_fitted(sample.image, long_side)
+        if self._cached_bytes < _CACHE_BYTES:
+            self._cache[index] = image
+            self._cached_bytes += 4 * image.width * image.height
+        return image
+
+
+def _colour_matrix(rng: np.random.Generator) -> tuple[float, ...]:
+    """Brightness, contrast and saturation as one 3x4 matrix. Hue stays: it often tells classes apart."""
+    brightness, contrast, saturation = 1 + rng.uniform(-_COLOUR, _COLOUR, 3)
+    grey = np.tile([0.299, 0.587, 0.114], (3, 1))
+    mix = contrast * (saturation * np.eye(3) + (1 - saturation) * grey)
+    return tuple((brightness * np.hstack([mix, np.full((3, 1), 128 * (1 - contrast))])).ravel().tolist())

@@ -1,0 +1,94 @@
+"""The one type that every label format leads to."""
+
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from frcnn.errors import FrcnnError
+from frcnn.structures import Floats, Ints
+
+SPLITS = ("train", "val", "test", "all")
+
+
+class Kind(IntEnum):
+    """Difficult objects and crowds are neither rewarded nor punished, in training or in scoring."""
+
+    PLAIN = 0
+    DIFFICULT = 1
+    CROWD = 2
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sample:
+    """One image and its labels."""
+
+    image: str  # the file
+    width: int  # upright
+    height: int
+    boxes: Floats  # [N, 4]
+    labels: Ints  # [N]: positions in the dataset's classes
+    kinds: NDArray[np.uint8]  # [N] of Kind
+    areas: Floats  # [N]: what scoring sorts by size; COCO gives the mask's, other formats the box's
+
+    @property
+    def has_objects(self) -> bool:
+        """Whether any box counts in training and scoring."""
+        return bool((self.kinds == Kind.PLAIN).any())
+
+
+class Problem(NamedTuple):
+    file: str
+    message: str  # what is wrong, and what was done about it
+    fatal: bool = False  # nothing could be done
+
+    @classmethod
+    def from_error(cls, file: str, error: FrcnnError, remedy: str | None = None) -> "Problem":
+        """Fatal unless there is a remedy."""
+        message = str(error).removeprefix(f"{file}: ")
+        return cls(file, f"{message}; {remedy}" if remedy else message, fatal=remedy is None)
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.message}"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    source: str  # as the user named it
+    format: str
+    classes: list[str]
+    splits: dict[str, list[Sample]]  # keys from SPLITS, in that order; none is empty
+    problems: list[Problem] = field(default_factory=list)
+
+    def labelled(self) -> dict[str, list[Sample]]:
+        """The splits that hold objects."""
+        return {name: split for name, split in self.splits.items() if any(s.has_objects for s in split)}
+
+    def split_to_score(self, name: str | None = None) -> tuple[str, list[Sample]]:
+        """The split named, or else the first of val, test, all and train that holds objects."""
+        labelled = self.labelled()
+        name = name or next(
+            s for s in ("val", "test", "all", "train", *self.splits) if s in (labelled or self.splits)
+        )
+        if name not in self.splits:
+            raise FrcnnError(f"{self.source}: there is no {name} split, only {', '.join(self.splits)}")
+        if name not in labelled:
+            raise FrcnnError(f"{self.source}: the {name} split has no labels, so it cannot be scored")
+        return name, labelled[name]
+
+    def with_classes(self, classes: list[str]) -> "Dataset":
+        """The same labels, numbered by name in `classes`, which must hold all of this set's."""
+        if classes == self.classes:
+            return self
+        renumber = np.array([classes.index(name) for name in self.classes], np.int64)
+        splits = {
+            name: [replace(sample, labels=renumber[sample.labels]) for sample in samples]
+            for name, samples in self.splits.items()
+        }
+        return replace(self, classes=classes, splits=splits)
+
+
+def count_boxes(samples: list[Sample]) -> int:
+    return sum(len(sample.labels) for sample in samples)

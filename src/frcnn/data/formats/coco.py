@@ -1,0 +1,87 @@
+"""COCO JSON: one file for many images, with boxes as `x y width height` in pixels."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from frcnn.data.dataset import Kind
+from frcnn.data.formats.parsing import read_json, reading, stated_size
+from frcnn.data.formats.record import LabelFile, Record
+
+
+@dataclass(kw_only=True)
+class CocoFile(LabelFile):
+    # Keyed by the id as text, because tools write 1 and "1" alike.
+    images: dict[str, Record]
+    categories: dict[str, str]
+
+
+class _Annotation(NamedTuple):
+    image_id: Any
+    category_id: Any
+    x: float
+    y: float
+    width: float
+    height: float
+    kind: Kind
+    area: float
+
+
+def id_text(value: object) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def read(path: str) -> CocoFile | None:
+    """None for a JSON file of another kind, such as captions."""
+    content = read_json(path, _compact)
+    lists = ("images", "annotations", "categories")
+    if not isinstance(content, dict) or not all(isinstance(content.get(key), list) for key in lists):
+        return None
+    annotations = content["annotations"]
+    if annotations and not any(isinstance(entry, _Annotation) for entry in annotations):
+        return None
+
+    with reading(path):
+        listed = sorted(content["categories"], key=lambda c: (len(id_text(c["id"])), id_text(c["id"])))
+        categories = {id_text(category["id"]): str(category["name"]) for category in listed}
+        images = {
+            id_text(image["id"]): Record(
+                path, str(image["file_name"]), stated_size(image.get("width"), image.get("height"))
+            )
+            for image in content["images"]
+        }
+        if len(images) < len(content["images"]):
+            raise ValueError("two images have the same id, so their boxes cannot be told apart")
+        if len(set(categories.values())) < len({str(category["name"]) for category in listed}):
+            raise ValueError("two categories have the same id")
+        for entry in annotations:
+            if not isinstance(entry, _Annotation):
+                raise ValueError(f"annotation {entry.get('id')} lacks an image_id, a category_id or a bbox")
+            image_id, category_id, x, y, width, height, kind, area = entry
+            record, name = images.get(id_text(image_id)), categories.get(id_text(category_id))
+            if record is None or name is None:
+                missing = f"image {image_id}" if record is None else f"category {category_id}"
+                raise ValueError(f"an annotation refers to {missing}, which the file does not list")
+            record.add(name, (x, y, x + width, y + height), kind, area)
+
+        # Roboflow lists a parent of all classes as category 0.
+        used = {name for record in images.values() for name in record.names}
+        parents = {c.get("supercategory") for c in listed if c.get("supercategory") != c["name"]}
+        classes = [name for name in categories.values() if name in used or name not in parents]
+        keypoints = any(category.get("keypoints") for category in listed)
+    return CocoFile(path, classes, list(images.values()), keypoints, images=images, categories=categories)
+
+
+def _compact(entry: dict[str, Any]) -> Any:
+    """Shrinks each annotation as it is parsed: with their masks, a million would take gigabytes."""
+    box = entry.get("bbox")
+    if not box or "image_id" not in entry or "category_id" not in entry:
+        return entry
+    try:
+        x, y, width, height = map(float, box)
+    except (TypeError, ValueError):
+        raise ValueError(f"annotation {entry.get('id')}: the bbox {box!r:.60} is not four numbers") from None
+    crowd, difficult = (entry.get(flag) in (1, "1", "true") for flag in ("iscrowd", "difficult"))
+    kind = Kind.CROWD if crowd else Kind.DIFFICULT if difficult else Kind.PLAIN
+    area = float(entry.get("area") or math.nan)
+    return _Annotation(entry["image_id"], entry["category_id"], x, y, width, height, kind, area)

@@ -1,0 +1,70 @@
+"""Library parsers, with errors that name the file."""
+
+import csv
+import json
+import re
+import xml.etree.ElementTree as ET
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from frcnn.errors import FrcnnError, first_line
+
+
+@contextmanager
+def reading(path: str) -> Iterator[None]:
+    """Turns what a malformed file raises in a reader into one line."""
+    try:
+        yield
+    except UnicodeError:
+        raise FrcnnError(f"{path}: the text is not UTF-8; save the file with that encoding") from None
+    except json.JSONDecodeError as error:
+        raise FrcnnError(f"{path}: not valid JSON: {error}") from None
+    except ET.ParseError as error:
+        raise FrcnnError(f"{path}: not valid XML, or not in the encoding that it declares: {error}") from None
+    except KeyError as error:
+        raise FrcnnError(f"{path}: an entry has no {error}") from None
+    except (TypeError, AttributeError) as error:
+        raise FrcnnError(f"{path}: an entry is of the wrong type: {first_line(error)}") from None
+    except (OSError, ValueError, LookupError, OverflowError, RecursionError, csv.Error) as error:
+        raise FrcnnError(f"{path}: {first_line(error)}") from None
+
+
+def read_lines(path: str) -> list[str]:
+    with reading(path), open(path, encoding="utf-8-sig") as file:
+        return file.read().split("\n")
+
+
+def read_json(path: str, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    with reading(path), open(path, "rb") as file:
+        return json.load(file, object_hook=object_hook)
+
+
+def read_xml(path: str) -> ET.Element:
+    with reading(path), open(path, "rb") as file:
+        return ET.fromstring(file.read())
+
+
+def number(text: str | None, what: str) -> float:
+    """A number as typed, with a decimal point or a decimal comma."""
+    try:
+        return float(text or "")
+    except ValueError:
+        text = (text or "").strip()
+    if not text:
+        raise ValueError(f"{what} is missing")
+    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
+        raise ValueError(
+            f"{what} is {text!r}, where the comma may mark decimals or thousands; write it without"
+        )
+    if not re.fullmatch(r"-?\d*,\d+", text):
+        raise ValueError(f"{what} is {text!r}, which is not a number")
+    return float(text.replace(",", "."))
+
+
+def stated_size(width: object, height: object) -> tuple[float, float] | None:
+    """The image size that a label file gives. The image itself decides, so a bad one is no error."""
+    try:
+        return number(str(width), "width"), number(str(height), "height")
+    except ValueError:
+        return None

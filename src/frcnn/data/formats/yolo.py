@@ -1,0 +1,64 @@
+"""YOLO and Darknet: one text file an image, with rows `class centre-x centre-y width height` in fractions."""
+
+from frcnn.data import files
+from frcnn.data.formats.parsing import read_lines
+from frcnn.data.formats.record import Record, bounds
+from frcnn.errors import FrcnnError
+
+# A box may reach somewhat outside its image; a value beyond this can only be pixels.
+_LARGEST_FRACTION = 2.0
+
+
+def is_class_list(path: str) -> bool:
+    return files.suffix_of(path) in (".names", ".labels") or files.name_of(path).lower() == "classes.txt"
+
+
+def read_class_list(path: str) -> list[str]:
+    return [line for line in read_lines(path) if line.strip()]
+
+
+def read(path: str, classes: list[str] | None, keypoints: bool = False) -> Record:
+    """Without `classes`, a class is named by its number. With `keypoints`, rows go on after the box."""
+    record = Record(path, files.stem_of(path), relative=True)
+    for line_number, line in enumerate(read_lines(path), 1):
+        if not line.strip() or line.lstrip().startswith("#"):
+            continue
+        try:
+            label, *values = _numbers(line)
+            record.add(_class_name(label, classes), _box(values[:4] if keypoints else values))
+        except ValueError as error:
+            raise FrcnnError(f"{path}: line {line_number}: {error}") from None
+    return record
+
+
+def _numbers(line: str) -> list[float]:
+    # Commas separate values where decimals have points, and are the decimal mark where they have none.
+    plain = line.replace(",", " " if "." in line else ".").replace(";", " ")
+    try:
+        return [float(word) for word in plain.split() or [""]]
+    except ValueError:
+        raise ValueError(f"{line.strip()[:80]!r} is not a row of numbers `class x y width height`") from None
+
+
+def _class_name(label: float, classes: list[str] | None) -> str:
+    if label < 0 or not label.is_integer():
+        raise ValueError(f"the class is {label:g}, not a whole number from 0; a row starts with its class")
+    if classes is None:
+        return str(int(label))
+    if label >= len(classes):
+        cause = "classes count from 0, not 1, or " if label == len(classes) else ""
+        raise ValueError(f"class {label:g} is beyond the {len(classes)} names; {cause}a name is missing")
+    return classes[int(label)]
+
+
+def _box(values: list[float]) -> tuple[float, float, float, float]:
+    if len(values) < 4 or len(values) % 2:
+        raise ValueError(
+            f"{len(values)} numbers follow the class; a box has 4 (no score), and a polygon x y pairs"
+        )
+    if max(values) > _LARGEST_FRACTION:
+        raise ValueError(f"{max(values):g} looks like pixels; divide by the image's width and height")
+    if len(values) > 4:
+        return bounds(values[::2], values[1::2])
+    x, y, width, height = values
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2

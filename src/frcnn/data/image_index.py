@@ -1,0 +1,80 @@
+"""Finds the image that a label file or a list means."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from functools import lru_cache
+
+from frcnn.data import files
+from frcnn.errors import FrcnnError
+
+Key = tuple[str, ...]
+
+
+def _fold(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()
+
+
+@lru_cache(maxsize=4096)
+def _folder_key(folder: str) -> Key:
+    """Without words like `images` and `labels`, so that an image and its label file get the same key."""
+    generic = files.IMAGE_FOLDERS | files.LABEL_FOLDERS | {"", "."}
+    return tuple(part for part in _fold(folder).split(os.sep) if part not in generic)
+
+
+def _key(path: str) -> Key:
+    stem = files.stem_of(path) if files.is_image(path) else files.name_of(path)
+    return (*_folder_key(files.folder_of(path)), _fold(stem))
+
+
+class ImageIndex:
+    def __init__(self, images: list[str], root: str) -> None:
+        self.root = root
+        self._keys = {image: _key(image) for image in images}
+        self._tables: dict[int, dict[Key, list[str]]] = {}
+
+    def has_stem_of(self, label_file: str) -> bool:
+        return _key(files.stem_of(label_file))[-1:] in self._by_tail(1)
+
+    def mirrors(self, label_file: str, image: str) -> bool:
+        """Whether the two lie in the same folder, or in folders like `labels/a` and `images/a`."""
+        return _folder_key(files.folder_of(label_file)) == self._keys[image][:-1]
+
+    def find(self, name: str, source: str) -> str | None:
+        """The image that the file `source` calls `name`: a stem, a file name, or a path of any computer."""
+        name = files.native(name)
+        key = _key(os.path.normpath(os.path.join(files.folder_of(source), name)))
+        found = self._by_tail(1).get(key[-1:], [])
+        if len(found) > 1:
+            # Look where the name points; failing that, for the longest end of it that some image has.
+            tails = [key, *(key[-depth:] for depth in range(min(len(_key(name)), len(key)), 0, -1))]
+            found = next(images for tail in tails if (images := self._by_tail(len(tail)).get(tail)))
+        split = files.folder_split(source, self.root)
+        found = [
+            image for image in found if not split or files.folder_split(image, self.root) in (split, None)
+        ]
+        if len(found) < 2:
+            return found[0] if found else None
+
+        split = files.named_split(source.removeprefix(self.root))
+        fit = {
+            image: (
+                files.folder_split(image, self.root) == split,
+                files.name_of(image) == files.name_of(name),
+                files.stem_of(image) == files.name_of(name),
+                files.shared_depth(image, source),
+                files.name_of(files.folder_of(image)).lower() in files.IMAGE_FOLDERS,
+            )
+            for image in found
+        }
+        best, second = sorted(found, key=fit.__getitem__, reverse=True)[:2]
+        if fit[best] == fit[second]:
+            raise FrcnnError(f"{source}: {name!r} could mean {best} or {second}; rename or remove one")
+        return best
+
+    def _by_tail(self, depth: int) -> dict[Key, list[str]]:
+        if depth not in self._tables:
+            table = self._tables[depth] = defaultdict(list)
+            for image, key in self._keys.items():
+                table[key[-depth:]].append(image)
+        return self._tables[depth]

@@ -1,0 +1,165 @@
+"""Recognises the label format among a dataset's files, and reads the labels."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+
+from frcnn.console import progress
+from frcnn.data import files
+from frcnn.data.dataset import Problem
+from frcnn.data.formats import coco, voc, yolo
+from frcnn.data.formats.record import LabelFile, Record
+from frcnn.data.layout import Layout
+from frcnn.errors import FrcnnError
+
+# By file suffix: formats with one file an image, and formats with one file for many.
+_PER_IMAGE = {".xml": "voc", ".txt": "yolo"}
+_PER_SET: dict[str, tuple[str, Callable[[str], LabelFile | None]]] = {
+    ".json": ("coco", coco.read),
+}
+
+
+@dataclass
+class Labels:
+    format: str
+    classes: list[str] = field(default_factory=list)  # those declared, in order; records may name more
+    records: list[tuple[str, Record]] = field(default_factory=list)  # each with its image's path
+    lists_every_image: bool = False  # an image that goes unmentioned is then no part of the set
+    refused: set[str] = field(default_factory=set)  # images whose label file has an error
+
+
+@dataclass
+class _Candidate:
+    """The files of one format."""
+
+    format: str
+    per_image: list[str] = field(default_factory=list)
+    per_set: list[LabelFile] = field(default_factory=list)
+
+    @property
+    def first(self) -> str:
+        return self.per_image[0] if self.per_image else self.per_set[0].path
+
+
+def read_labels(layout: Layout, problems: list[Problem]) -> Labels:
+    candidates, unreadable = _find_candidates(layout)
+    if not candidates:
+        if unreadable:
+            raise next(iter(unreadable.values()))
+        raise FrcnnError(
+            f"{layout.root}: no labels were found: expected a .txt or .xml file named like each image, "
+            "or a COCO .json file"
+        )
+
+    def preference(candidate: _Candidate) -> tuple[bool, int, int]:
+        named = [record.image for file in candidate.per_set for record in file.records]
+        covered = sum(map(layout.index.has_stem_of, candidate.per_image)) + len(set(named))
+        announced = layout.config is not None and candidate.format == "yolo"
+        return announced, min(covered, len(layout.images)), -candidate.first.count(os.sep)
+
+    chosen, *passed_over = sorted(candidates, key=preference, reverse=True) if candidates[1:] else candidates
+    for other in passed_over:
+        problems.append(Problem(other.first, f"{other.format} labels are here too; {chosen.format} is used"))
+    if chosen.per_image:
+        return _read_per_image(chosen, layout, problems)
+    for path, error in unreadable.items():
+        if files.suffix_of(path) == files.suffix_of(chosen.first):
+            problems.append(Problem.from_error(path, error))
+    return _pair_per_set(chosen, layout, problems)
+
+
+def _find_candidates(layout: Layout) -> tuple[list[_Candidate], dict[str, FrcnnError]]:
+    groups = defaultdict(list)
+    for path in layout.others:
+        if not yolo.is_class_list(path):
+            groups[files.suffix_of(path), files.folder_of(path)].append(path)
+    # Of formats that cover the images equally, the earlier here is taken: it can say more.
+    candidates = {name: _Candidate(name) for name in ("coco", "voc", "yolo")}
+    unreadable = {}
+    for (suffix, _), paths in groups.items():
+        if suffix in _PER_IMAGE and any(map(layout.index.has_stem_of, paths)):
+            candidates[_PER_IMAGE[suffix]].per_image += paths
+        elif suffix in _PER_SET:
+            name, read = _PER_SET[suffix]
+            for path in paths:
+                try:
+                    candidates[name].per_set += filter(None, [read(path)])
+                except FrcnnError as error:
+                    unreadable[path] = error
+    return [c for c in candidates.values() if c.per_image or c.per_set], unreadable
+
+
+def _read_per_image(chosen: _Candidate, layout: Layout, problems: list[Problem]) -> Labels:
+    labels = Labels(chosen.format)
+    read = _yolo_reader(layout, labels, problems) if chosen.format == "yolo" else voc.read
+    for image, path in progress(_pair_by_stem(chosen.per_image, layout, problems).items(), desc="Labels"):
+        try:
+            labels.records.append((image, read(path)))
+        except FrcnnError as error:
+            labels.refused.add(image)
+            problems.append(Problem.from_error(path, error))
+    return labels
+
+
+def _pair_by_stem(paths: list[str], layout: Layout, problems: list[Problem]) -> dict[str, str]:
+    """Each image's label file."""
+    paired: dict[str, str] = {}
+    for path in paths:
+        stem = files.stem_of(path)
+        image = layout.index.find(stem, path)
+        if image is None:
+            if not files.named_split(stem) and not stem.lower().startswith(("readme", "license")):
+                problems.append(Problem(path, "no image of the set has this name; left out"))
+        elif (rival := paired.setdefault(image, path)) != path:
+            if layout.index.mirrors(path, image) and not layout.index.mirrors(rival, image):
+                paired[image], path = path, rival
+            problems.append(Problem(path, f"{image} takes its labels from {paired[image]}; left out"))
+    return paired
+
+
+def _yolo_reader(layout: Layout, labels: Labels, problems: list[Problem]) -> Callable[[str], Record]:
+    config = layout.config
+    class_lists = list(filter(yolo.is_class_list, layout.others))
+
+    @cache
+    def classes_for(folder: str) -> list[str] | None:
+        classes = config.classes if config else None
+        unnamed = classes is None or classes == [str(number) for number in range(len(classes))]
+        if unnamed and class_lists:  # labelImg leaves one in each folder, and they may differ
+            nearest = max(class_lists, key=lambda path: (files.shared_depth(path, folder), -len(path)))
+            classes = yolo.read_class_list(nearest)
+        if classes is None:
+            problems.append(
+                Problem(folder, "no data.yaml or classes.txt names the classes; numbers are used")
+            )
+        labels.classes += classes or []
+        return classes
+
+    keypoints = config is not None and config.keypoints
+    return lambda path: yolo.read(path, classes_for(files.folder_of(path)), keypoints)
+
+
+def _pair_per_set(chosen: _Candidate, layout: Layout, problems: list[Problem]) -> Labels:
+    labels = Labels(chosen.format, lists_every_image=chosen.format != "csv")
+    used = [file for file in chosen.per_set if not file.secondary] or chosen.per_set
+    # The training file comes first, so that it sets the order of the classes.
+    for file in sorted(
+        used, key=lambda file: files.named_split(file.path.removeprefix(layout.root)) != "train"
+    ):
+        labels.classes += file.classes
+        split = files.named_split(file.path.removeprefix(layout.root))
+        missing = []
+        for record in file.records:
+            record.split = record.split or split
+            if image := layout.index.find(record.image, file.path):
+                labels.records.append((image, record))
+            else:
+                missing.append(record.image)
+        if missing and len(missing) == len(file.records):
+            message = f"none of its images, such as {missing[0]}, is under {layout.root}; left out"
+            problems.append(Problem(file.path, message))
+        else:
+            problems += [Problem(file.path, f"{name} was not found; left out") for name in missing]
+    return labels
