@@ -1,0 +1,5 @@
+import sys
+
+from frcnn.cli import main
+
+sys.exit(main())

@@ -1,0 +1,41 @@
+"""The command line. A command is a module with `add_arguments` and `run`; only `run` may load torch."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+from time import monotonic
+
+from frcnn import __version__
+from frcnn.cli import demo, predict, train, val
+from frcnn.cli.arguments import Parser, print_error
+from frcnn.errors import FrcnnError, first_line
+
+_COMMANDS = {"train": train, "val": val, "predict": predict, "demo": demo}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    started = monotonic()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class name must not crash a narrow console
+    parser = Parser(
+        prog="frcnn", description="Train, score and run a Faster R-CNN on your own labelled images."
+    )
+    parser.add_argument("--version", action="version", version=f"frcnn {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, module in _COMMANDS.items():
+        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+    args = parser.parse_args(argv)
+    args.started = started
+    try:
+        return _COMMANDS[args.command].run(args) or 0
+    except FrcnnError as error:
+        print_error(error)
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        print_error(f"{error.filename}: {first_line(error)}" if error.filename else error)
+    except KeyboardInterrupt:
+        print_error("interrupted")
+        return 130
+    return 1

@@ -1,0 +1,56 @@
+"""What the commands share: options made from the settings, and how results and errors are printed."""
+
+import json
+import sys
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from dataclasses import fields
+from typing import Any, NoReturn
+
+from frcnn.config import Settings
+from frcnn.console import print_line
+
+DATA_HELP = "a dataset's folder, its data.yaml or its COCO JSON file"
+
+
+class Parser(ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when an option is added.
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        print_error(f"{message} (see {self.prog} --help)")
+        sys.exit(2)
+
+
+def add_settings(parser: ArgumentParser, settings: type[Settings]) -> None:
+    for entry in fields(settings):
+        kind, metavar = entry.metadata["kind"], entry.metadata["metavar"]
+        how: Any = {"action": BooleanOptionalAction} if kind is bool else {"type": kind, "metavar": metavar}
+        parser.add_argument(f"--{entry.name}", help=entry.metadata["help"], **how)
+
+
+def given_settings(args: Namespace, settings: type[Settings]) -> dict[str, Any]:
+    """The options as keywords, checked now so that a mistake does not wait for torch to load."""
+    keywords = {entry.name: getattr(args, entry.name) for entry in fields(settings)}
+    settings.from_keywords(keywords)
+    return keywords
+
+
+def add_device(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", metavar="D", help="cpu, cuda, a GPU's number, or mps (default: cuda or cpu)"
+    )
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--json", action="store_true", help="print JSON, and nothing else, on standard output"
+    )
+
+
+def print_json(content: Any) -> None:
+    print_line(json.dumps(content, allow_nan=False), sys.stdout)
+
+
+def print_error(error: object) -> None:
+    print_line(f"frcnn: error: {' '.join(str(error).splitlines())}", sys.stderr)

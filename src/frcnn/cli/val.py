@@ -1,0 +1,29 @@
+"""Score a model, or a COCO results file, on a dataset."""
+
+from argparse import ArgumentParser, Namespace
+
+import frcnn
+from frcnn.cli import arguments
+from frcnn.config import ValSettings
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "model", metavar="MODEL", help="a model file, a run's folder, or COCO results (.json)"
+    )
+    parser.add_argument("data", metavar="DATA", help=arguments.DATA_HELP)
+    arguments.add_settings(parser, ValSettings)
+    arguments.add_device(parser)
+    arguments.add_json(parser)
+
+
+def run(args: Namespace) -> None:
+    settings = arguments.given_settings(args, ValSettings)
+    if args.model.lower().endswith(".json"):
+        scores = frcnn.score_results(args.model, args.data, **settings)
+    else:
+        scores = frcnn.Detector(args.model, args.device).val(args.data, **settings)
+    if args.json:
+        arguments.print_json(scores.to_dict())
+    else:
+        print(scores)

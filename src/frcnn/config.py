@@ -1,0 +1,86 @@
+"""Every setting, declared once. The command line, the Python API and the saved config all read this."""
+
+import math
+import re
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, Self
+
+from frcnn.errors import FrcnnError, did_you_mean
+
+_UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1}
+
+
+def setting(default: Any, kind: type, help: str, metavar: str | None = None, **limits: Any) -> Any:
+    """`limits` may hold `least` and `most` for a number."""
+    return field(default=default, metadata={"kind": kind, "help": help, "metavar": metavar, **limits})
+
+
+def seconds(duration: str | float) -> float:
+    """`90`, `90s`, `10m`, `1.5h` or `1h30m`."""
+    text = str(duration).lower().replace(" ", "")
+    part = r"(\d+(?:\.\d+)?)(hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s)"
+    text += "s" if re.fullmatch(r"[\d.]+", text) else ""
+    total = sum(float(amount) * _UNIT_SECONDS[unit[0]] for amount, unit in re.findall(part, text))
+    if not re.fullmatch(f"({part})+", text) or not total:
+        raise FrcnnError(f"time {duration!r} is not a duration such as 90s, 10m or 1h30m")
+    return total
+
+
+@dataclass(frozen=True)
+class Settings:
+    @classmethod
+    def from_keywords(cls, keywords: dict[str, Any]) -> Self:
+        """Checks each keyword. None stands for the default."""
+        declared = {entry.name: entry.metadata for entry in fields(cls)}
+        for name in keywords.keys() - declared.keys():
+            raise FrcnnError(f"there is no setting {name!r}{did_you_mean(name, declared)}")
+        return cls(**{k: _checked(k, v, **declared[k]) for k, v in keywords.items() if v is not None})
+
+
+def _checked(name: str, value: Any, kind: type, least: float = 0, most: float = math.inf, **_: Any) -> Any:
+    if kind is bool and not isinstance(value, bool):
+        raise FrcnnError(f"{name} must be True or False, not {value!r}")
+    if kind in (int, float):
+        number: Any = value if isinstance(value, Integral if kind is int else Real) else math.nan
+        if not least <= number <= most:
+            bounds = f"from {least} to {most}" if most < math.inf else f"of at least {least}"
+            raise FrcnnError(f"{name} must be a {'whole ' * (kind is int)}number {bounds}, not {value!r}")
+    return kind(value)
+
+
+@dataclass(frozen=True)
+class TrainSettings(Settings):
+    out: Path | None = setting(None, Path, "folder for the run (default: a new one under runs/)", "DIR")
+    epochs: int | None = setting(None, int, "passes over the images (default: by their number)", "N", least=1)
+    time: str | None = setting(None, str, "wall time for the whole run, such as 90s, 10m or 1h30m", "T")
+    imgsz: int | None = setting(
+        None, int, "long side of the network's input (default: by object size)", "N", least=64, most=8192
+    )
+    batch: int | None = setting(None, int, "images a step (default: the preset's)", "N", least=1, most=1024)
+    lr: float | None = setting(
+        None, float, "peak learning rate (default: the preset's)", "X", least=1e-8, most=1
+    )
+    backbone: str | None = setting(None, str, "a timm model in place of the preset's backbone", "NAME")
+    pretrained: bool = setting(True, bool, "start from the backbone's ImageNet weights (default: on)")
+    flip: bool = setting(True, bool, "mirror images; turn off if that changes a class (default: on)")
+    compile: bool | None = setting(None, bool, "compile the step (default: on CUDA, if the run repays it)")
+    seed: int = setting(0, int, "seed of every random choice (default: 0)", "N", most=2**32 - 1)
+
+    def __post_init__(self) -> None:
+        if self.time is not None:
+            seconds(self.time)
+
+
+@dataclass(frozen=True)
+class ValSettings(Settings):
+    split: str | None = setting(None, str, "train, val, test or all (default: val, if there is one)", "NAME")
+    iou: float = setting(
+        0.5, float, "overlap that the VOC scores require (default: 0.5)", "X", least=0.01, most=1
+    )
+
+
+@dataclass(frozen=True)
+class PredictSettings(Settings):
+    conf: float = setting(0.4, float, "lowest score to keep (default: 0.4)", "X", most=1)

@@ -1,0 +1,132 @@
+"""The public object: train, val and predict."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from time import monotonic
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from frcnn.config import PredictSettings, TrainSettings, ValSettings
+from frcnn.console import log
+from frcnn.data.dataset import Dataset
+from frcnn.data.discovery import load_dataset
+from frcnn.devices import choose_device, keep_freed_memory
+from frcnn.errors import FrcnnError, did_you_mean
+from frcnn.inference.predictor import Predictor
+from frcnn.inference.sources import expand, is_folder
+from frcnn.metrics.scores import Scores, score
+from frcnn.model.faster_rcnn import FasterRcnn
+from frcnn.structures import Detections, ImageLike
+from frcnn.training import loop, run_folder
+from frcnn.training.run_folder import Run
+from frcnn.weights.model_file import load_model
+from frcnn.weights.presets import PRESETS, default_preset
+
+
+class Detector:
+    """A preset to train, or a trained model. Settings are keywords, named as on the command line."""
+
+    def __init__(self, model: str | Path | None = None, device: str | int | None = None) -> None:
+        """`model` is `small`, `base`, a model file or a run's folder; the default suits the device."""
+        self.device = choose_device(device)
+        if self.device.type == "cpu":
+            keep_freed_memory()
+        self.path: Path | None = None
+        self._model: str | FasterRcnn = default_preset(self.device.type)
+        if isinstance(model, str) and model in PRESETS:
+            self._model = model
+        elif model is not None:
+            self._load(Path(model).expanduser())
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self._trained().spec.classes)
+
+    def train(self, data: str | Path, **settings: Any) -> Run:
+        """Trains the preset, or fine-tunes the model, on `data`. It then holds the best weights."""
+        started = monotonic()
+        chosen = TrainSettings.from_keywords(settings)
+        run_folder.require_free(chosen.out)
+        run = self._train(load_dataset(data), chosen, started)
+        self._load(run.model)
+        return run
+
+    def _train(self, dataset: Dataset, settings: TrainSettings, started: float) -> Run:
+        return loop.train(self._model, dataset, settings, self.device, started)
+
+    def val(self, data: str | Path, **settings: Any) -> Scores:
+        """Scores the model on one split of `data`. Classes are matched by name."""
+        chosen, known = ValSettings.from_keywords(settings), self.classes
+        dataset = load_dataset(data)
+        unknown = [name for name in dataset.classes if name not in known]
+        if len(unknown) == len(dataset.classes):
+            raise FrcnnError(f"{data}: none of its classes {unknown[:5]} is among the model's {known[:5]}")
+        if unknown:
+            log.warning(f"The model does not know {', '.join(unknown)}, so their objects count as missed")
+        dataset = self._with_held_out(dataset.with_classes(known + unknown))
+        split, samples = dataset.split_to_score(chosen.split)
+        return score(samples, list(self._predictor.for_scoring(samples)), dataset.classes, split, chosen.iou)
+
+    @overload
+    def predict(self, source: str | Path, **settings: Any) -> Any: ...
+    @overload
+    def predict(self, source: Image.Image | NDArray[Any], **settings: Any) -> Detections: ...
+    @overload
+    def predict(self, source: Sequence[ImageLike], **settings: Any) -> list[Detections]: ...
+    def predict(self, source: Any, **settings: Any) -> Any:
+        """`Detections` for one image (a file, a PIL image or an RGB array); a list for a folder or a list."""
+        results = list(self.stream(source, **settings))
+        return results[0] if _is_one(source) and not is_folder(source) else results
+
+    def stream(
+        self,
+        source: ImageLike | Iterable[ImageLike],
+        *,
+        on_error: Callable[[FrcnnError], None] | None = None,
+        **settings: Any,
+    ) -> Iterator[Detections]:
+        """Like `predict`, one result at a time. With `on_error`, an unreadable image is passed over."""
+        sources: Any = [source] if _is_one(source) else source
+        return self._predictor.stream(expand(sources), PredictSettings.from_keywords(settings).conf, on_error)
+
+    def _load(self, path: Path) -> None:
+        path = path / run_folder.MODEL if path.is_dir() else path
+        if not path.exists():
+            presets = f"{', '.join(PRESETS)}){did_you_mean(str(path), PRESETS)}"
+            raise FrcnnError(f"{path}: neither a model file nor a preset ({presets}")
+        self._model, self.path = load_model(path).to(self.device), path
+        self.__dict__.pop("_predictor", None)
+
+    def _trained(self) -> FasterRcnn:
+        if isinstance(self._model, str):
+            raise FrcnnError(
+                f"{self._model} is a preset and has learned nothing yet: train it, or name a model file"
+            )
+        return self._model
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self._trained())
+
+    def _with_held_out(self, dataset: Dataset) -> Dataset:
+        """Restores the split that training made, lest a set without one be scored on what it taught."""
+        name = "train" if "train" in dataset.splits else next(iter(dataset.splits))
+        if self.path is None or (name != "val" and "val" in dataset.labelled()):
+            return dataset
+        held = run_folder.find_held_out(self.path.parent, dataset.splits[name])
+        if not held:
+            return dataset
+        rest = sorted(set(dataset.splits[name]) - set(held), key=lambda sample: sample.image)
+        return replace(dataset, splits={**dataset.splits, "train": rest, "val": held})
+
+
+def _is_one(source: object) -> bool:
+    if isinstance(source, np.ndarray):
+        return source.ndim != 4
+    return isinstance(source, str | bytes | os.PathLike) or not isinstance(source, Iterable)

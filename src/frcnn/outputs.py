@@ -1,0 +1,40 @@
+"""Places for results. Nothing that exists is overwritten."""
+
+import json
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from frcnn.data.files import OUTPUT_MARK
+from frcnn.errors import FrcnnError
+
+
+def _numbered(path: Path, stem: str, suffix: str) -> Iterator[Path]:
+    return (path if number == 1 else path.with_name(f"{stem}-{number}{suffix}") for number in count(1))
+
+
+def output_folder(chosen: Path | None, kind: str) -> Path:
+    """Makes the folder that the user chose, or else the first free one of `runs/kind`, `runs/kind-2`, ..."""
+    for folder in [chosen.expanduser()] if chosen else _numbered(Path("runs", kind), kind, ""):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            continue
+        (folder / OUTPUT_MARK).touch()
+        break
+    if not folder.is_dir():
+        raise FrcnnError(f"{folder}: this is a file, where a folder for the results is needed")
+    return folder
+
+
+def unused_file(path: Path) -> Path:
+    """`a.jpg`, or else `a-2.jpg`, and so on."""
+    return next(candidate for candidate in _numbered(path, path.stem, path.suffix) if not candidate.exists())
+
+
+def write_json(path: Path, content: Any, mode: str = "w") -> None:
+    with path.open(mode, encoding="utf-8", errors="backslashreplace") as file:
+        json.dump(content, file, indent=2, ensure_ascii=False, default=str)
+        file.write("\n")

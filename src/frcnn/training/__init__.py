@@ -1,0 +1,1 @@
+"""From a dataset to a trained model. Start with `loop.py`."""

@@ -1,0 +1,75 @@
+"""Settings that follow from the training images: input size, pyramid, anchors and limits."""
+
+import numpy as np
+
+from frcnn.data.clustering import cluster_shapes, shape_iou
+from frcnn.data.dataset import Kind, Sample
+from frcnn.structures import COARSEST_STRIDE, Floats, padded_side
+from frcnn.weights.presets import Preset
+
+_ANCHORS_PER_CELL = 3
+# A map is given the objects of up to this many of its cells across.
+_OBJECT_CELLS = 8
+
+
+class Measurements:
+    def __init__(self, samples: list[Sample]) -> None:
+        sizes = np.array([(sample.width, sample.height) for sample in samples], np.float32)
+        self.long_sides = sizes.max(1)
+        self.proportions = sizes / self.long_sides[:, None]
+        counts = [len(sample.boxes) for sample in samples]
+        boxes = np.concatenate([sample.boxes for sample in samples])
+        plain = np.concatenate([sample.kinds for sample in samples]) == Kind.PLAIN
+        # [N, 2]: each object's width and height, as fractions of its image's long side.
+        self.shapes = ((boxes[:, 2:] - boxes[:, :2]) / np.repeat(self.long_sides, counts)[:, None])[plain]
+        self.most_objects = max(counts)
+        self.usual_objects = float(np.quantile(counts, 0.9))
+
+    def _object_side(self, quantile: float) -> float:
+        return float(np.quantile(np.sqrt(self.shapes.prod(1)), quantile))
+
+    def image_size(self, preset: Preset) -> int:
+        """The smallest size that leaves the small objects findable: time grows with its square."""
+        needed = min(preset.object_side / max(self._object_side(0.05), 1e-6), np.median(self.long_sides))
+        return padded_side(float(np.clip(needed, *preset.image_sizes)))
+
+    def canvas(self, image_size: int) -> tuple[int, int]:
+        """The training batch's width and height: those of the typical image."""
+        cells = np.median(self.proportions, 0) * image_size / COARSEST_STRIDE
+        width, height = (np.maximum(cells.round(), 2) * COARSEST_STRIDE).astype(int).tolist()
+        return width, height
+
+    def strides(self, image_size: int) -> list[int]:
+        """Stride 4 is costly, so it is there only for sets with many tiny objects."""
+        return [4, 8, 16, 32] if self._object_side(0.25) * image_size < 14 else [8, 16, 32]
+
+    def anchors(self, image_size: int, strides: list[int]) -> list[list[list[float]]]:
+        """For each stride, clusters of the objects that suit it, at the scales that training shows."""
+        rng = np.random.default_rng(0)
+        shapes = rng.choice(self.shapes, 5000) * image_size * rng.uniform(0.75, 1.3, (5000, 1))
+        shapes = np.maximum(shapes, 2).astype(np.float32)
+        levels = np.digitize(np.sqrt(shapes.prod(1)), _OBJECT_CELLS * np.array(strides[:-1]))
+        anchors = []
+        for level, stride in enumerate(strides):
+            own = shapes[levels == level]
+            clustered = cluster_shapes(own, _ANCHORS_PER_CELL) if len(own) >= 50 else _plain_anchors(stride)
+            anchors.append(clustered.astype(float).round(1).tolist())
+        return anchors
+
+    def anchor_fit(self, image_size: int, anchors: list[list[list[float]]]) -> float:
+        """The objects' mean IoU with their best anchor."""
+        flat = np.array(anchors, np.float32).reshape(-1, 2)
+        return float(shape_iou(self.shapes * image_size, flat).max(1).mean())
+
+    def proposals(self, preset: Preset) -> int:
+        return max(preset.proposals, 3 * self.most_objects)
+
+    def regions(self, preset: Preset) -> int:
+        return max(preset.regions, padded_side(2 * self.usual_objects))
+
+    def max_detections(self) -> int:
+        return max(100, 2 * self.most_objects)
+
+
+def _plain_anchors(stride: int) -> Floats:
+    return np.array([[8, 4], [5.7, 5.7], [4, 8]], np.float32) * stride

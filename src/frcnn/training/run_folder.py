@@ -1,0 +1,73 @@
+"""The files that a training run leaves."""
+
+import csv
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from frcnn.data.dataset import Sample
+from frcnn.data.formats.parsing import read_json, reading
+from frcnn.errors import FrcnnError
+from frcnn.metrics.scores import Scores
+from frcnn.outputs import output_folder, write_json
+
+MODEL, CONFIG, METRICS, SPLIT = "best.safetensors", "config.json", "metrics.csv", "split.json"
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished training run."""
+
+    folder: Path
+    scores: Scores  # of the best model, on the validation split
+    epochs: float
+    seconds: float
+
+    @property
+    def model(self) -> Path:
+        return self.folder / MODEL
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `frcnn train --json` prints."""
+        summary = {"epochs": self.epochs, "seconds": self.seconds, "val": self.scores.to_dict()}
+        return {"folder": str(self.folder), "model": str(self.model), **summary}
+
+
+def require_free(out: Path | None) -> None:
+    for name in (MODEL, CONFIG, METRICS, SPLIT):
+        if out and (out.expanduser() / name).exists():
+            raise FrcnnError(f"{out}: it already holds a run's {name}, which is kept; choose another folder")
+
+
+def start_run(out: Path | None, config: dict[str, Any]) -> Path:
+    folder = output_folder(out, "train")
+    write_json(folder / CONFIG, config, mode="x")  # of two runs started together, one fails here
+    return folder
+
+
+def append_metrics(folder: Path, row: dict[str, float | None]) -> None:
+    with (folder / METRICS).open("a", newline="") as file:
+        writer = csv.writer(file)
+        if not file.tell():
+            writer.writerow(row)
+        writer.writerow("" if value is None else f"{value:.6g}" for value in row.values())
+
+
+def _identity(sample: Sample) -> tuple[str, int]:
+    """Stays the same when the dataset moves."""
+    return os.path.basename(sample.image), os.path.getsize(sample.image)
+
+
+def save_held_out(folder: Path, samples: list[Sample]) -> None:
+    write_json(folder / SPLIT, {"val": [{"file": n, "bytes": b} for n, b in map(_identity, samples)]})
+
+
+def find_held_out(folder: Path, samples: list[Sample]) -> list[Sample]:
+    """Those of `samples` that the run in `folder` set aside for validation."""
+    path = str(folder / SPLIT)
+    if not os.path.isfile(path):
+        return []
+    with reading(path):
+        held = {(entry["file"], entry["bytes"]) for entry in read_json(path)["val"]}
+    return [sample for sample in samples if _identity(sample) in held]

@@ -1,0 +1,1 @@
+"""Where a model comes from: a preset or a file."""

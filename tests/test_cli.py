@@ -1,0 +1,114 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from helpers import QUICK_OPTIONS, write, write_image
+from PIL import Image
+
+
+def test_train_prints_json_alone_and_never_overwrites(cli, shapes, tmp_path):
+    words = ("train", shapes, "--out", tmp_path / "run", "--epochs", 1, *QUICK_OPTIONS, "--json")
+    first = cli(*words)
+    assert (first.status, first.json()["model"]) == (0, str(tmp_path / "run/best.safetensors"))
+    assert "val AP" in first.err
+    files = {path.name: path.read_bytes() for path in (tmp_path / "run").iterdir()}
+    assert files.keys() >= {"best.safetensors", "config.json", "metrics.csv"}
+
+    second = cli(*words)
+    assert (second.status, second.out) == (1, "")
+    assert "already holds a run" in second.err
+    assert files == {path.name: path.read_bytes() for path in (tmp_path / "run").iterdir()}
+
+
+def test_without_out_each_run_gets_a_new_folder(cli, shapes, trained):
+    words = ("train", shapes, "--model", trained.model, "--imgsz", 64, "--epochs", 1, "--json")
+    assert [cli(*words).json()["folder"] for _ in range(2)] == ["runs/train", "runs/train-2"]
+
+
+def test_val_prints_the_agreed_keys_or_a_table(cli, trained, shapes):
+    scores = cli("val", trained.model, shapes, "--split", "test", "--json").json()
+    assert all(0 < scores[key] <= 1 for key in ("AP", "AP50", "AP75", "APs", "APm", "AR100", "voc07", "voc"))
+    assert scores["APl"] is None
+    table = cli("val", trained.folder, shapes, "--split", "test").out.splitlines()
+    assert [line.split()[0] for line in table[1:7]] == [
+        "class",
+        "circle",
+        "square",
+        "triangle",
+        "star",
+        "all",
+    ]
+    assert f"{scores['AP']:.3f}" in table[6]
+
+
+def test_predict_json_is_one_line_an_image_and_writes_nothing(cli, trained, shapes, tmp_path):
+    done = cli("predict", trained.model, shapes / "test/images", "--conf", 0.1, "--json")
+    lines = [json.loads(line) for line in done.out.splitlines()]
+    assert [line["image"] for line in lines] == sorted(map(str, (shapes / "test/images").iterdir()))
+    assert (list(lines[0]), lines[0]["width"]) == (["image", "width", "height", "detections"], 160)
+    assert list(lines[0]["detections"][0]) == ["box", "label", "score"]
+    assert not any((tmp_path / "cwd").iterdir())
+
+
+def test_pictures_overwrite_neither_each_other_nor_their_sources(cli, trained, tmp_path):
+    sources = [write_image(tmp_path / "in/a.jpg"), write_image(tmp_path / "in/deep/a.png", (70, 90))]
+    before = sources[0].read_bytes()
+    assert cli("predict", trained.model, tmp_path / "in", "--out", tmp_path / "in").status == 0
+    assert sources[0].read_bytes() == before
+    assert [Image.open(tmp_path / f"in/a-{n}.jpg").size for n in (2, 3)] == [(100, 50), (70, 90)]
+
+
+def test_predict_goes_on_past_a_bad_image_and_fails_at_the_end(cli, trained, tmp_path):
+    good = write_image(tmp_path / "in/b.jpg")
+    write(tmp_path / "in/a.jpg", good.read_bytes()[:700])
+    done = cli("predict", trained.model, tmp_path / "in", "--json")
+    assert (done.status, done.json()["image"]) == (1, str(good))
+    assert "a.jpg" in done.err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("train nowhere", "nowhere: no such file"),
+        ("train .", "no images"),
+        ("train DATA --epochs 0", "epochs must be a whole number"),
+        ("train DATA --epochs many", "invalid int"),
+        ("train DATA --time soon", "not a duration"),
+        ("train DATA --model smal", "did you mean 'small'"),
+        ("train DATA --device tpu", "device 'tpu'"),
+        ("train DATA --device 63", "not available"),
+        ("train DATA --backbone nothing", "not a timm model"),
+        ("train DATA --model MODEL --backbone resnet18", "keeps its own backbone"),
+        ("train DATA --model MODEL --out MODEL", "this is a file"),
+        ("val MODEL DATA --split dev", "no dev split, only train, val, test"),
+        ("val none.json DATA", "none.json: No such file"),
+        ("predict MODEL . ", "no images"),
+        ("predict MODEL none.jpg", "none.jpg"),
+        ("predict MODEL DATA --conf 50", "from 0 to 1"),
+        ("predict DATA DATA", "best.safetensors"),
+        ("tran", "invalid choice"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_nothing(cli, shapes, trained, tmp_path, words, message):
+    done = cli(*({"DATA": shapes, "MODEL": trained.model}.get(word, word) for word in words.split()))
+    assert done.status != 0
+    assert done.out == ""
+    assert done.err.splitlines()[-1].startswith("frcnn: error: ")
+    assert message in done.err.splitlines()[-1]
+    assert not any((tmp_path / "cwd").iterdir())
+
+
+def test_help_and_reading_labels_load_no_torch(shapes):
+    code = (
+        "import sys, frcnn.cli, frcnn.metrics.results_file as m;"
+        "m.load_dataset(sys.argv[1]); sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code, shapes]).returncode == 0
+
+
+def test_the_demo_says_where_its_results_are(cli, tmp_path):
+    """The one test that downloads weights."""
+    places = cli("demo", "--time", "10s", "--json").json()
+    assert (tmp_path / "cwd" / places["model"]).is_file()
+    assert len(list((tmp_path / "cwd" / places["pictures"]).glob("*.jpg"))) == places["test"]["images"] == 24

@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+from helpers import coco_json, write, write_image
+from PIL import Image
+
+from frcnn import Detections, Detector, FrcnnError
+from frcnn.data.discovery import load_dataset
+
+
+@pytest.fixture(scope="module")
+def detector(trained):
+    return Detector(trained.model, "cpu")
+
+
+@pytest.fixture
+def picture(shapes):
+    return shapes / "test/images/test-000.jpg"
+
+
+def test_paths_pil_images_and_arrays_give_the_same(detector, picture):
+    image = Image.open(picture)
+    found = [
+        detector.predict(source, conf=0.05) for source in (picture, str(picture), image, np.asarray(image))
+    ]
+    assert len(found[0]) > 0
+    assert all(np.array_equal(other.boxes, found[0].boxes) for other in found)
+    assert [other.image for other in found] == [str(picture), str(picture), None, None]
+
+
+def test_one_image_gives_one_result_and_several_give_a_list(detector, picture):
+    assert isinstance(detector.predict(picture), Detections)
+    assert [len(detector.predict(source)) for source in (picture.parent, [picture], [])] == [12, 1, 0]
+    assert len(detector.predict(np.zeros((3, 40, 50, 3), np.uint8))) == 3
+
+
+def test_boxes_are_in_the_pixels_of_the_original(detector, picture):
+    small = Image.open(picture).resize((128, 96))
+    ours, large = detector.predict([small, small.resize((1280, 960), Image.Resampling.BICUBIC)], conf=0.05)
+    assert (large.width, large.height) == (1280, 960)
+    assert np.abs(large.boxes / 10 - ours.boxes[0]).max(1).min() < 2
+
+
+def test_an_image_scores_the_same_whatever_shares_its_batch(detector, picture, monkeypatch):
+    alone = detector.predict(picture, conf=0.1)
+    monkeypatch.setattr(detector._predictor, "batch_size", 8)
+    others = [Image.new("RGB", size, "white") for size in ((50, 300), (160, 128), (1, 1), (900, 2))]
+    together = detector.predict([*others[:2], picture, *others[2:]], conf=0.1)
+    assert [found.width for found in together] == [50, 160, 160, 1, 900]
+    np.testing.assert_allclose(together[2].scores, alone.scores, atol=0.01)
+    np.testing.assert_allclose(together[2].boxes, alone.boxes, atol=0.5)
+
+
+def test_confidence_only_filters(detector, picture):
+    everything = detector.predict(picture, conf=0.01)
+    conf = float(everything.scores[2])
+    assert detector.predict(picture, conf=conf).to_dict() == everything[everything.scores >= conf].to_dict()
+    assert everything[0].names == everything.names[:1]
+    assert len(detector.predict(picture, conf=1)) == 0
+
+
+def test_drawing_leaves_the_original_alone(detector, picture):
+    image = Image.open(picture)
+    before = np.array(image)
+    assert not np.array_equal(detector.predict(image, conf=0.05).draw(image), before)
+    assert np.array_equal(image, before)
+
+
+def test_val_matches_classes_by_name(detector, shapes, tmp_path):
+    dataset = load_dataset(shapes)
+    boxes = {
+        sample.image: [
+            (9 - label, x1, y1, x2 - x1, y2 - y1)
+            for label, (x1, y1, x2, y2) in zip(sample.labels.tolist(), sample.boxes.tolist(), strict=True)
+        ]
+        for sample in dataset.splits["test"]
+    }
+    (tmp_path / "images").symlink_to(shapes / "test/images")
+    write(
+        tmp_path / "labels.json",
+        coco_json(boxes, {9 - i: n for i, n in enumerate(dataset.classes)}, (160, 128)),
+    )
+    assert pytest.approx(detector.val(shapes, split="test").AP) == detector.val(tmp_path).AP
+
+
+def test_mistakes_raise_one_error_type(detector, shapes, tmp_path):
+    write(write_image(tmp_path / "a.jpg").with_suffix(".txt"), "0 0.5 0.5 0.5 0.5")
+    for call, message in [
+        (lambda: Detector("small").predict(tmp_path), "preset and has learned nothing"),
+        (lambda: detector.train(shapes, epoch=3), "did you mean 'epochs'"),
+        (lambda: detector.train(shapes, epochs=2.5), "whole number"),
+        (lambda: detector.predict(np.zeros((3, 50, 50))), r"\[height, width, 3\]"),
+        (lambda: detector.predict(None), "an image is a path"),
+        (lambda: detector.predict(tmp_path / "b.jpg"), "b.jpg"),
+        (lambda: detector.val(tmp_path), "none of its classes"),
+    ]:
+        with pytest.raises(FrcnnError, match=message):
+            call()

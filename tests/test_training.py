@@ -1,0 +1,171 @@
+import csv
+import json
+import math
+
+import numpy as np
+import pytest
+import torch
+from helpers import QUICK, voc_xml, write, write_image
+from PIL import Image, ImageDraw
+
+from frcnn import Detector, FrcnnError
+from frcnn.config import TrainSettings, seconds
+from frcnn.data.augment import Augmenter, Example
+from frcnn.data.dataset import Sample
+from frcnn.data.discovery import load_dataset
+from frcnn.data.loader import collate
+from frcnn.training.measure import Measurements
+from frcnn.training.plan import prepare
+from frcnn.training.schedule import Schedule
+from frcnn.weights.model_file import load_model
+from frcnn.weights.presets import PRESETS
+
+
+def sample(boxes, size=(1000, 750), image="", labels=None):
+    boxes = np.array(boxes, np.float32).reshape(-1, 4)
+    zeros = np.zeros(len(boxes), np.int64)
+    return Sample(image, *size, boxes, zeros if labels is None else np.array(labels), zeros, zeros)
+
+
+def test_the_model_learns_and_the_best_epoch_is_saved(trained, shapes):
+    rows = list(csv.DictReader((trained.folder / "metrics.csv").open()))
+    assert [float(row["epoch"]) for row in rows] == list(range(1, 13))
+    assert float(rows[-1]["loss"]) < 0.7 * float(rows[0]["loss"])
+    best = max(float(row["AP"]) for row in rows if row["AP"])
+    assert pytest.approx(best, abs=1e-5) == Detector(trained.model, "cpu").val(shapes).AP
+    assert Detector(trained.model, "cpu").val(shapes, split="test").AP50 > 0.25
+    assert json.loads((trained.folder / "config.json").read_text())["model"]["image_size"] == 128
+
+
+def test_a_seed_fixes_the_weights(shapes, tmp_path):
+    runs = [
+        Detector("small", "cpu").train(shapes, out=tmp_path / str(i), seed=i // 2, **QUICK) for i in range(3)
+    ]
+    same, again, other = (load_model(run.model).head.refine.weight for run in runs)
+    assert torch.equal(same, again)
+    assert not torch.equal(same, other)
+
+
+def test_fine_tuning_keeps_what_it_knows_by_name(trained, shapes):
+    old = load_model(trained.model)
+    new, _ = prepare(old, load_dataset(shapes).splits["train"], ["new", "star", "circle"], TrainSettings())
+    assert torch.equal(new.head.classify.weight[1:], old.head.classify.weight[[3, 0, 4]])
+    assert torch.equal(new.rpn.output.weight, old.rpn.output.weight)
+    assert new.spec.classes == ["new", "star", "circle"]
+
+
+def test_a_set_without_splits_is_later_scored_on_the_images_held_out(trained, tmp_path):
+    for number in range(14):
+        write_image(tmp_path / "set" / f"{number}.jpg")
+        objects = [("dot", 5, 5, 5, 5), ("edge", 1, 1, 100, 9)] if number % 3 else []
+        write(tmp_path / "set" / f"{number}.xml", voc_xml(objects))
+    detector = Detector(trained.model, "cpu")
+    run = detector.train(tmp_path / "set", out=tmp_path / "run", epochs=2, imgsz=128)
+    assert detector.classes == ["dot", "edge"]
+    assert len(json.loads((run.folder / "split.json").read_text())["val"]) == 2
+    assert detector.val(tmp_path / "set") == run.scores
+    assert [detector.val(tmp_path / "set", split=split).images for split in ("train", "all")] == [12, 14]
+
+
+def test_one_image_trains(tmp_path, capsys):
+    write(write_image(tmp_path / "set/a.png", (40, 300)).with_suffix(".txt"), "0 0.5 0.5 0.5 0.2")
+    assert (
+        Detector("small", "cpu")
+        .train(tmp_path / "set", out=tmp_path / "run", batch=1, **QUICK)
+        .model.exists()
+    )
+    assert "scores are those of the training images" in capsys.readouterr().err
+
+
+def test_time_alone_ends_a_run(shapes, tmp_path):
+    run = Detector("small", "cpu").train(
+        shapes, out=tmp_path / "run", **{**QUICK, "epochs": None, "time": 0.01}
+    )
+    assert 0 < run.epochs < 1
+    assert run.model.exists()
+
+
+@pytest.mark.parametrize("steps", [None, 100_000])
+def test_a_timed_schedule_runs_its_whole_course_despite_pauses_and_slowdowns(steps):
+    now, rates = [10.0], []
+    schedule = Schedule(steps, deadline=110, clock=lambda: now[0])
+    schedule.reserve = 5
+    while not schedule.finished:
+        rates.append(schedule.rate)
+        now[0] += 0.1 if now[0] < 60 else 0.3
+        schedule.advance()
+        if schedule.step % 150 == 0:
+            now[0] += 4
+            schedule.resume()
+    assert 104.5 < now[0] <= 105
+    peak = int(np.argmax(rates))
+    assert rates[: peak + 1] == sorted(rates[: peak + 1])
+    assert rates[peak:] == sorted(rates[peak:], reverse=True)
+    assert (rates[0], rates[peak], rates[-1]) == pytest.approx((0.02, 1, 0.02), abs=0.005)
+
+
+def test_a_counted_schedule_takes_exactly_its_steps():
+    schedule = Schedule(37, deadline=math.inf)
+    while not schedule.finished:
+        assert schedule.progress == pytest.approx(schedule.step / 37)
+        schedule.advance()
+    assert schedule.step == 37
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("90", 90), (2.5, 2.5), ("10m", 600), ("1h30m", 5400), ("1.5H", 5400), ("3 min", 180)],
+)
+def test_durations(text, expected):
+    assert seconds(text) == expected
+
+
+@pytest.mark.parametrize("text", ["", "soon", "0", "-5m", "10ms", "1..2", "1h30"])
+def test_bad_durations(text):
+    with pytest.raises(FrcnnError, match="not a duration"):
+        seconds(text)
+
+
+def test_size_pyramid_and_limits_follow_the_data():
+    small = PRESETS["small"]
+    large = Measurements([sample([[0, 0, 400, 300]])] * 4)
+    tiny = Measurements([sample([[i, 0, i + 12, 6] for i in range(900)])])
+    assert (large.image_size(small), tiny.image_size(small)) == small.image_sizes
+    assert (large.strides(320), tiny.strides(512)) == ([8, 16, 32], [4, 8, 16, 32])
+    assert large.canvas(512) == (512, 384)
+    assert (large.max_detections(), large.proposals(small)) == (100, small.proposals)
+    assert min(tiny.max_detections(), tiny.proposals(small), tiny.regions(small)) > 900
+    for measured in (large, tiny):
+        assert measured.anchor_fit(512, measured.anchors(512, measured.strides(512))) > 0.85
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_augmented_boxes_stay_on_their_objects(seed, tmp_path):
+    boxes = [[20, 30, 80, 100], [150, 110, 300, 200]]
+    image = Image.new("RGB", (300, 200))
+    for box, colour in zip(boxes, ("red", "blue"), strict=True):
+        ImageDraw.Draw(image).rectangle([box[0], box[1], box[2] - 1, box[3] - 1], colour)
+    image.save(tmp_path / "a.png")
+    augmenter = Augmenter([sample(boxes, image.size, str(tmp_path / "a.png"), [0, 2])], 192, (192, 128), True)
+    example = augmenter.example(0, np.random.default_rng(seed), mosaic=seed % 2)
+
+    for channel in (0, 2):
+        coloured = example.pixels[..., channel].astype(int) - example.pixels[..., 1] > 60
+        inner, outer = np.zeros((2, 128, 192), bool)
+        for x1, y1, x2, y2 in example.boxes[example.labels == channel].round().astype(int):
+            inner[y1 + 1 : y2 - 1, x1 + 1 : x2 - 1] = outer[
+                max(y1 - 1, 0) : y2 + 1, max(x1 - 1, 0) : x2 + 1
+            ] = True
+        assert coloured[inner].all()
+        assert not coloured[~outer].any()
+
+
+def test_collating_cuts_no_object_off():
+    def example(count):
+        return Example(
+            np.zeros((32, 32, 3), np.uint8), np.ones((count, 4)), np.ones(count), np.arange(count) == 0
+        )
+
+    truth = collate([example(0), example(1001)], least_rows=100).truth
+    assert truth.valid.shape == (2, 1600)
+    assert (truth.valid.sum(1).tolist(), truth.ignored.sum(1).tolist()) == ([0, 1000], [0, 1])
