@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,6 +12,8 @@ from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.spec import ModelSpec
 from frcnn.ops.matching import Truth
 
+# On a 100x50 image, ROW is BOX.
+ROW, BOX = "0 0.2 0.4 0.2 0.4\n", (10, 10, 30, 30)
 QUICK = {"backbone": "test_resnet", "pretrained": False, "imgsz": 128, "epochs": 1}
 QUICK_OPTIONS = ("--backbone", "test_resnet", "--no-pretrained", "--imgsz", "128", "--device", "cpu")
 
@@ -96,3 +99,28 @@ def coco_json(boxes_by_file, categories, size=(100, 50)):
         "annotations": [{"id": number, **entry} for number, entry in enumerate(annotations, 1)],
         "categories": [{"id": key, "name": name} for key, name in categories.items()],
     }
+
+
+def contents(dataset):
+    """{split: {image name: [(class, x1, y1, x2, y2)]}}, rounded."""
+    return {
+        split: {
+            Path(sample.image).name: [
+                (dataset.classes[label], *(round(value, 2) for value in box))
+                for label, box, _, _ in sample.objects()
+            ]
+            for sample in samples
+        }
+        for split, samples in dataset.splits.items()
+    }
+
+
+def reported(dataset):
+    """Each problem as `file name: message`, one a line."""
+    return "\n".join(f"{Path(problem.file).name}: {problem.message}" for problem in dataset.problems)
+
+
+def yolo_pair(root, image, label=None, row=ROW):
+    """Writes an image and its label file, which is in the matching `labels` folder unless given."""
+    write_image(root / image)
+    return write(root / (label or Path(image.replace("images", "labels")).with_suffix(".txt")), row)

@@ -6,14 +6,28 @@ from typing import TYPE_CHECKING, Any
 from frcnn.errors import FrcnnError
 
 if TYPE_CHECKING:
+    from frcnn.data.check import check
+    from frcnn.data.convert import convert, save_labels
     from frcnn.detector import Detector
     from frcnn.metrics.results_file import score_results
     from frcnn.metrics.scores import Scores
+    from frcnn.report.anchor_fit import anchors
     from frcnn.structures import Detections
     from frcnn.training.run_folder import Run
 
 __version__ = "0.1.0"
-__all__ = ["Detections", "Detector", "FrcnnError", "Run", "Scores", "score_results"]
+__all__ = [
+    "Detections",
+    "Detector",
+    "FrcnnError",
+    "Run",
+    "Scores",
+    "anchors",
+    "check",
+    "convert",
+    "save_labels",
+    "score_results",
+]
 
 # Imported on first use: torch takes seconds to load, and `frcnn --help` does not need it.
 _HOMES = {
@@ -21,6 +35,10 @@ _HOMES = {
     "Detector": "frcnn.detector",
     "Run": "frcnn.training.run_folder",
     "Scores": "frcnn.metrics.scores",
+    "anchors": "frcnn.report.anchor_fit",
+    "check": "frcnn.data.check",
+    "convert": "frcnn.data.convert",
+    "save_labels": "frcnn.data.convert",
     "score_results": "frcnn.metrics.results_file",
 }
 

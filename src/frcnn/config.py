@@ -53,6 +53,7 @@ def _checked(name: str, value: Any, kind: type, least: float = 0, most: float = 
 @dataclass(frozen=True)
 class TrainSettings(Settings):
     out: Path | None = setting(None, Path, "folder for the run (default: a new one under runs/)", "DIR")
+    val: str | None = setting(None, str, "a separate validation set", "DATA")
     epochs: int | None = setting(None, int, "passes over the images (default: by their number)", "N", least=1)
     time: str | None = setting(None, str, "wall time for the whole run, such as 90s, 10m or 1h30m", "T")
     imgsz: int | None = setting(
@@ -84,3 +85,12 @@ class ValSettings(Settings):
 @dataclass(frozen=True)
 class PredictSettings(Settings):
     conf: float = setting(0.4, float, "lowest score to keep (default: 0.4)", "X", most=1)
+
+
+@dataclass(frozen=True)
+class AnchorSettings(Settings):
+    count: int = setting(9, int, "how many anchors (default: 9)", "N", least=1, most=100)
+    imgsz: int | None = setting(
+        None, int, "long side that sizes refer to (default: training's)", "N", least=64, most=8192
+    )
+    out: Path | None = setting(None, Path, "draw a few images' anchors and targets here", "DIR")

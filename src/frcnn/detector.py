@@ -53,7 +53,7 @@ class Detector:
         started = monotonic()
         chosen = TrainSettings.from_keywords(settings)
         run_folder.require_free(chosen.out)
-        run = self._train(load_dataset(data), chosen, started)
+        run = self._train(load_dataset(data, chosen.val), chosen, started)
         self._load(run.model)
         return run
 

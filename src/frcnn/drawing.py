@@ -4,20 +4,19 @@ import colorsys
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
 from frcnn.console import log
 from frcnn.structures import Floats, Ints
 
-Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+# Ships with the package because servers and notebooks seldom have a font with Chinese, Japanese and Korean.
+_OWN_FONT = str(Path(__file__).parent / "fonts" / "wqy-microhei.ttc")
+# For other scripts. Pillow looks for these among the fonts of Linux, Windows and macOS.
+_SYSTEM_FONTS = ("DejaVuSans.ttf", "FreeSerif.ttf", "tahoma.ttf", "Nirmala.ttf", "Arial Unicode.ttf")
 
-# Pillow looks for these among the system's fonts: Linux, Windows, macOS; then the same with CJK.
-_FONTS = (
-    *("DejaVuSans.ttf", "arial.ttf", "Arial.ttf"),
-    *("NotoSansCJK-Regular.ttc", "wqy-microhei.ttc", "wqy-zenhei.ttc", "DroidSansFallbackFull.ttf"),
-    *("msyh.ttc", "malgun.ttf", "Arial Unicode.ttf", "Hiragino Sans GB.ttc", "AppleSDGothicNeo.ttc"),
-)
+_font = cache(ImageFont.truetype)
 
 
 def class_colour(label: int) -> tuple[int, int, int]:
@@ -29,13 +28,13 @@ def class_colour(label: int) -> tuple[int, int, int]:
 def draw_boxes(image: Image.Image, boxes: Floats, labels: Ints, captions: Sequence[str]) -> Image.Image:
     """Draws on `image` itself, and returns it. Earlier captions lie on top."""
     pen = ImageDraw.Draw(image)
-    text_size = max(10, round(max(image.size) / 55))
+    text_size = max(11, round(max(image.size) / 52))
     rows = list(zip(boxes.tolist(), map(class_colour, labels.tolist()), captions, strict=True))[::-1]
     for box, colour, _ in rows:
-        pen.rectangle(box, outline=colour, width=max(1, round(text_size / 7)))
+        pen.rectangle(box, outline=colour, width=round(text_size / 7))
     for (x, y, _, _), colour, caption in rows:
         caption = " ".join(caption.split())
-        font = font_for(caption, text_size)
+        font = _font(font_file(caption), text_size)
         width, height = pen.textlength(caption, font) + text_size / 2, 1.3 * text_size
         x, y = max(0, min(x, image.width - width)), max(0, y - height)
         pen.rectangle((x, y, x + width, y + height), fill=colour)
@@ -43,25 +42,33 @@ def draw_boxes(image: Image.Image, boxes: Floats, labels: Ints, captions: Sequen
     return image
 
 
-def font_for(text: str, size: int) -> Font:
-    return _font(font_file("".join(sorted({char for char in text if not char.isascii()}))), size)
+def sheet(tiles: Sequence[Image.Image], columns: int, titles: Sequence[str] = ()) -> Image.Image:
+    """Pictures in a grid, each under its title."""
+    margin, title_height = 8, 26 if titles else 0
+    width = max(tile.width for tile in tiles) + margin
+    height = max(tile.height for tile in tiles) + margin + title_height
+    size = (min(columns, len(tiles)) * width + margin, -(-len(tiles) // columns) * height + margin)
+    page = Image.new("RGB", size, "white")
+    corners = [(margin + i % columns * width, margin + i // columns * height) for i in range(len(tiles))]
+    for tile, (x, y) in zip(tiles, corners, strict=True):
+        page.paste(tile, (x, y + title_height))
+    for title, corner in zip(titles, corners, strict=False):
+        ImageDraw.Draw(page).text(corner, title, "black", _font(font_file(title), 17))
+    return page
+
+
+def font_file(text: str) -> str:
+    """A font that has every character of `text`."""
+    return _font_with("".join(sorted({char for char in text if not char.isascii()})))
 
 
 @cache
-def font_file(characters: str) -> str | None:
-    """The first system font that has these characters; None for Pillow's own, which covers ASCII."""
-    if not characters:
-        return None
-    for name in _FONTS:
+def _font_with(characters: str) -> str:
+    for name in (_OWN_FONT, *_SYSTEM_FONTS):
         with suppress(OSError):
-            font = ImageFont.truetype(name, 16)
+            font = _font(name, 16)
             missing = bytes(font.getmask("\U0010ffff"))
             if all(bytes(font.getmask(char)) != missing for char in characters):
                 return str(font.path)
-    log.warning(f"No installed font has {characters!r}; install Noto Sans CJK to see such names in pictures")
-    return None
-
-
-@cache
-def _font(file: str | None, size: int) -> Font:
-    return ImageFont.truetype(file, size) if file else ImageFont.load_default(size)
+    log.warning(f"No font was found with all of {characters!r}, so pictures show some of them as blanks")
+    return _OWN_FONT

@@ -22,7 +22,7 @@ def output_folder(chosen: Path | None, kind: str) -> Path:
             folder.mkdir()
         except FileExistsError:
             continue
-        (folder / OUTPUT_MARK).touch()
+        ((folder if chosen else folder.parent) / OUTPUT_MARK).touch()
         break
     if not folder.is_dir():
         raise FrcnnError(f"{folder}: this is a file, where a folder for the results is needed")

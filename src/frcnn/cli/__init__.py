@@ -7,11 +7,19 @@ from collections.abc import Sequence
 from time import monotonic
 
 from frcnn import __version__
-from frcnn.cli import demo, predict, train, val
+from frcnn.cli import anchors, check, convert, demo, predict, train, val
 from frcnn.cli.arguments import Parser, print_error
 from frcnn.errors import FrcnnError, first_line
 
-_COMMANDS = {"train": train, "val": val, "predict": predict, "demo": demo}
+_COMMANDS = {
+    "train": train,
+    "val": val,
+    "predict": predict,
+    "check": check,
+    "anchors": anchors,
+    "convert": convert,
+    "demo": demo,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

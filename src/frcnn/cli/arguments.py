@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from frcnn.config import Settings
 from frcnn.console import print_line
 
-DATA_HELP = "a dataset's folder, its data.yaml or its COCO JSON file"
+WRITABLE = ("coco", "yolo", "voc")
 
 
 class Parser(ArgumentParser):
@@ -36,6 +36,11 @@ def given_settings(args: Namespace, settings: type[Settings]) -> dict[str, Any]:
     return keywords
 
 
+def add_data(parser: ArgumentParser) -> None:
+    help = "a dataset's folder, zip, data.yaml or label file; A+B joins two"
+    parser.add_argument("data", metavar="DATA", help=help)
+
+
 def add_device(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--device", metavar="D", help="cpu, cuda, a GPU's number, or mps (default: cuda or cpu)"
@@ -46,6 +51,13 @@ def add_json(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--json", action="store_true", help="print JSON, and nothing else, on standard output"
     )
+
+
+def print_result(result: Any, args: Namespace) -> None:
+    if args.json:
+        print_json(result.to_dict())
+    else:
+        print(result)
 
 
 def print_json(content: Any) -> None:

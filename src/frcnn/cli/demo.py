@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from frcnn.config import seconds
     from frcnn.data.synthetic import write_shapes
-    from frcnn.inference.pictures import save_picture
+    from frcnn.inference.pictures import save_pictures
     from frcnn.outputs import output_folder
 
     seconds(args.time)
@@ -30,9 +30,7 @@ def run(args: Namespace) -> None:
     write_shapes(data, {"train": 300, "val": 40, "test": 24})
     trained = detector.train(data, out=folder / "run", time=args.time)
     scores = detector.val(data, split="test")
-    pictures.mkdir(exist_ok=True)
-    for detections in detector.stream(data / "test"):
-        save_picture(detections, pictures)
+    save_pictures(detector.stream(data / "test"), pictures)
 
     places = {"data": str(data), "model": str(trained.model), "pictures": str(pictures)}
     if args.json:

@@ -7,7 +7,7 @@ from frcnn.config import TrainSettings
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help=arguments.DATA_HELP)
+    arguments.add_data(parser)
     parser.add_argument(
         "--model",
         metavar="NAME",
@@ -24,12 +24,9 @@ def run(args: Namespace) -> None:
 
     settings = TrainSettings.from_keywords(arguments.given_settings(args, TrainSettings))
     require_free(settings.out)
-    dataset = load_dataset(args.data)
+    dataset = load_dataset(args.data, settings.val)
 
     from frcnn.detector import Detector
 
     result = Detector(args.model, args.device)._train(dataset, settings, args.started)
-    if args.json:
-        arguments.print_json(result.to_dict())
-    else:
-        print(f"{result.scores}\nThe best model is {result.model}")
+    arguments.print_result(result, args)

@@ -11,7 +11,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "model", metavar="MODEL", help="a model file, a run's folder, or COCO results (.json)"
     )
-    parser.add_argument("data", metavar="DATA", help=arguments.DATA_HELP)
+    arguments.add_data(parser)
     arguments.add_settings(parser, ValSettings)
     arguments.add_device(parser)
     arguments.add_json(parser)
@@ -23,7 +23,4 @@ def run(args: Namespace) -> None:
         scores = frcnn.score_results(args.model, args.data, **settings)
     else:
         scores = frcnn.Detector(args.model, args.device).val(args.data, **settings)
-    if args.json:
-        arguments.print_json(scores.to_dict())
-    else:
-        print(scores)
+    arguments.print_result(scores, args)

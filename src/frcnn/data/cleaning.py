@@ -52,16 +52,20 @@ def collect_classes(declared: list[str], records: list[Record], problems: list[P
     others = sorted(
         sources, key=lambda name: (0, len(name), name) if name.isdecimal() else (1, 0, name.strip())
     )
-    written = list(dict.fromkeys(declared + others))
+    report_similar_names(sources, problems)
+    return list(dict.fromkeys(map(class_name, declared + others)))
+
+
+def report_similar_names(sources: dict[str, str], problems: list[Problem]) -> None:
+    """`sources` maps each name, as written, to a file that uses it."""
     alike = defaultdict(list)
-    for name in written:
+    for name in sources:
         alike["".join(class_name(name).casefold().split())].append(name)
     for names in alike.values():
-        if len(used := [name for name in names if name in sources]) > 1:
-            done = "merged" if len(set(map(class_name, used))) == 1 else "kept as separate classes"
-            message = f"the names {', '.join(map(repr, used))} differ only by case or spaces; {done}"
-            problems.append(Problem(sources[used[-1]], message))
-    return list(dict.fromkeys(map(class_name, written)))
+        if len(names) > 1:
+            done = "merged" if len(set(map(class_name, names))) == 1 else "kept as separate classes"
+            message = f"the names {', '.join(map(repr, names))} differ only by case or spaces; {done}"
+            problems.append(Problem(sources[names[-1]], message))
 
 
 def build_samples(

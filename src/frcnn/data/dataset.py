@@ -1,5 +1,6 @@
 """The one type that every label format leads to."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from frcnn.console import counted
 from frcnn.errors import FrcnnError
 from frcnn.structures import Floats, Ints
 
@@ -20,6 +22,10 @@ class Kind(IntEnum):
     DIFFICULT = 1
     CROWD = 2
 
+    @classmethod
+    def of(cls, *, crowd: bool = False, difficult: bool = False) -> "Kind":
+        return cls.CROWD if crowd else cls.DIFFICULT if difficult else cls.PLAIN
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Sample:
@@ -32,6 +38,12 @@ class Sample:
     labels: Ints  # [N]: positions in the dataset's classes
     kinds: NDArray[np.uint8]  # [N] of Kind
     areas: Floats  # [N]: what scoring sorts by size; COCO gives the mask's, other formats the box's
+
+    def objects(self) -> Iterator[tuple[int, list[float], int, float]]:
+        """Each box's label, corners, kind and area, as plain numbers."""
+        return zip(
+            self.labels.tolist(), self.boxes.tolist(), self.kinds.tolist(), self.areas.tolist(), strict=True
+        )
 
     @property
     def has_objects(self) -> bool:
@@ -61,6 +73,15 @@ class Dataset:
     classes: list[str]
     splits: dict[str, list[Sample]]  # keys from SPLITS, in that order; none is empty
     problems: list[Problem] = field(default_factory=list)
+
+    def require_usable(self) -> None:
+        if fatal := [problem for problem in self.problems if problem.fatal]:
+            more = (
+                f" (and {counted(len(fatal) - 1, 'more file')}; `frcnn check` lists them)"
+                if fatal[1:]
+                else ""
+            )
+            raise FrcnnError(f"{fatal[0]}{more}")
 
     def labelled(self) -> dict[str, list[Sample]]:
         """The splits that hold objects."""
@@ -92,3 +113,7 @@ class Dataset:
 
 def count_boxes(samples: list[Sample]) -> int:
     return sum(len(sample.labels) for sample in samples)
+
+
+def count_by_class(samples: list[Sample], class_count: int) -> list[int]:
+    return np.bincount(np.concatenate([sample.labels for sample in samples]), minlength=class_count).tolist()

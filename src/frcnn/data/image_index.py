@@ -23,8 +23,14 @@ def _folder_key(folder: str) -> Key:
 
 
 def _key(path: str) -> Key:
-    stem = files.stem_of(path) if files.is_image(path) else files.name_of(path)
-    return (*_folder_key(files.folder_of(path)), _fold(stem))
+    return (*_folder_key(path.rpartition(os.sep)[0]), _stem_key(files.name_of(path)))
+
+
+def _stem_key(name: str) -> str:
+    """Without any image suffix: `a`, `a.jpg` and `a.jpg.png` may each be a label file's name for an image."""
+    while files.is_image(name):
+        name = name.rpartition(".")[0]
+    return _fold(name)
 
 
 class ImageIndex:
@@ -34,7 +40,7 @@ class ImageIndex:
         self._tables: dict[int, dict[Key, list[str]]] = {}
 
     def has_stem_of(self, label_file: str) -> bool:
-        return _key(files.stem_of(label_file))[-1:] in self._by_tail(1)
+        return (_stem_key(files.stem_of(label_file)),) in self._by_tail(1)
 
     def mirrors(self, label_file: str, image: str) -> bool:
         """Whether the two lie in the same folder, or in folders like `labels/a` and `images/a`."""

@@ -9,15 +9,17 @@ from functools import cache
 from frcnn.console import progress
 from frcnn.data import files
 from frcnn.data.dataset import Problem
-from frcnn.data.formats import coco, voc, yolo
+from frcnn.data.formats import coco, cvat, labelme, tensorflow_csv, voc, yolo
 from frcnn.data.formats.record import LabelFile, Record
 from frcnn.data.layout import Layout
 from frcnn.errors import FrcnnError
 
 # By file suffix: formats with one file an image, and formats with one file for many.
-_PER_IMAGE = {".xml": "voc", ".txt": "yolo"}
+_PER_IMAGE = {".xml": "voc", ".txt": "yolo", ".json": "labelme"}
 _PER_SET: dict[str, tuple[str, Callable[[str], LabelFile | None]]] = {
     ".json": ("coco", coco.read),
+    ".xml": ("cvat", cvat.read),
+    ".csv": ("csv", tensorflow_csv.read),
 }
 
 
@@ -49,8 +51,8 @@ def read_labels(layout: Layout, problems: list[Problem]) -> Labels:
         if unreadable:
             raise next(iter(unreadable.values()))
         raise FrcnnError(
-            f"{layout.root}: no labels were found: expected a .txt or .xml file named like each image, "
-            "or a COCO .json file"
+            f"{layout.root}: no labels were found: expected a .txt, .xml or .json named like each image, "
+            "or a COCO .json, a CVAT .xml or a .csv file"
         )
 
     def preference(candidate: _Candidate) -> tuple[bool, int, int]:
@@ -76,7 +78,7 @@ def _find_candidates(layout: Layout) -> tuple[list[_Candidate], dict[str, FrcnnE
         if not yolo.is_class_list(path):
             groups[files.suffix_of(path), files.folder_of(path)].append(path)
     # Of formats that cover the images equally, the earlier here is taken: it can say more.
-    candidates = {name: _Candidate(name) for name in ("coco", "voc", "yolo")}
+    candidates = {name: _Candidate(name) for name in ("coco", "voc", "cvat", "labelme", "yolo", "csv")}
     unreadable = {}
     for (suffix, _), paths in groups.items():
         if suffix in _PER_IMAGE and any(map(layout.index.has_stem_of, paths)):
@@ -93,7 +95,9 @@ def _find_candidates(layout: Layout) -> tuple[list[_Candidate], dict[str, FrcnnE
 
 def _read_per_image(chosen: _Candidate, layout: Layout, problems: list[Problem]) -> Labels:
     labels = Labels(chosen.format)
-    read = _yolo_reader(layout, labels, problems) if chosen.format == "yolo" else voc.read
+    read = {"voc": voc.read, "labelme": labelme.read, "yolo": _yolo_reader(layout, labels, problems)}[
+        chosen.format
+    ]
     for image, path in progress(_pair_by_stem(chosen.per_image, layout, problems).items(), desc="Labels"):
         try:
             labels.records.append((image, read(path)))

@@ -1,8 +1,10 @@
 """Works out which files make up a dataset, and which images belong to which split."""
 
+import math
 import os
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import median_high
 
 from frcnn.data import files
 from frcnn.data.data_yaml import DataYaml, list_images, list_label_files, read_data_yaml
@@ -22,6 +24,7 @@ class Layout:
     others: list[str]  # every other file that may hold labels or class names
     config: DataYaml | None = None
     listed: dict[str, list[str]] = field(default_factory=dict)  # splits, where a file spells them out
+    partial: bool = False  # the user named one label file, so other images are to be expected
 
     @cached_property
     def index(self) -> ImageIndex:
@@ -41,7 +44,18 @@ def find_layout(path: str, problems: list[Problem]) -> Layout:
     if files.suffix_of(path) in (".data", ".txt"):
         return _from_folder(folder, problems)
     root = files.folder_of(folder) if files.name_of(folder).lower() in files.LABEL_FOLDERS else folder
-    return Layout(root, list(filter(files.is_image, files.walk(root))), [path])
+    return Layout(root, list(filter(files.is_image, files.walk(root))), [path], partial=True)
+
+
+def voc_set_layout(root: str, image_list: str, problems: list[Problem]) -> Layout:
+    """The images of one list in a VOC year's folder, as the split that the list's name says."""
+    everything = Layout(root, list(filter(files.is_image, files.walk(os.path.join(root, "JPEGImages")))), [])
+    images = read_image_list(image_list, everything.index, problems)
+    stems = set(map(files.stem_of, images))
+    labels = [path for path in list_label_files(images) if files.stem_of(path) in stems]
+    return Layout(
+        root, images, labels, listed={files.named_split(files.stem_of(image_list)) or "train": images}
+    )
 
 
 def _from_yaml(config: DataYaml, problems: list[Problem]) -> Layout:
@@ -64,17 +78,34 @@ def _from_folder(root: str, problems: list[Problem], config: DataYaml | None = N
         return _from_yaml(config, problems)
     if files.name_of(root).lower() in files.IMAGE_FOLDERS or not others:  # the labels may be next door
         others = list(dict.fromkeys(others + list_label_files(images)))
-        others += filter(is_class_list, files.walk(files.folder_of(root), recursive=False))
+    if config is None and not any(map(is_class_list, others)):
+        config, class_lists = _names_from_above(root)
+        others += class_lists
     layout = Layout(root, images, others, config)
     layout.listed = _read_split_lists(layout, problems)
     return layout
 
 
+def _names_from_above(root: str) -> tuple[DataYaml | None, list[str]]:
+    """For one part of a YOLO set, such as `valid` or `valid/images`: the whole set's files of class names."""
+    while (name := files.name_of(root).lower()) in files.IMAGE_FOLDERS or name in files.SPLIT_WORDS:
+        root = files.folder_of(root)
+        beside = list(files.walk(root, recursive=False))
+        config, class_lists = _governing_yaml([], beside), list(filter(is_class_list, beside))
+        if config or class_lists:
+            return config, class_lists
+    return None, []
+
+
+def _not_nested(paths: list[str], images: list[str]) -> list[str]:
+    """Leaves out files that lie deeper than most images: they describe another set kept inside this one."""
+    depth = median_high(image.count(os.sep) for image in images) if images and paths else math.inf
+    return [path for path in paths if path.count(os.sep) <= depth]
+
+
 def _governing_yaml(images: list[str], others: list[str]) -> DataYaml | None:
-    """The folder's `data.yaml`. One that lies deeper than some of the images describes only a part."""
-    top = min((image.count(os.sep) for image in images), default=None)
-    paths = [path for path in others if files.suffix_of(path) in (".yaml", ".yml")]
-    paths = [path for path in paths if top is None or path.count(os.sep) <= top]
+    """The folder's `data.yaml`."""
+    paths = _not_nested([path for path in others if files.suffix_of(path) in (".yaml", ".yml")], images)
     usual = [path for path in paths if files.stem_of(path).lower() in _USUAL_YAML_STEMS]
     configs = []
     for path in usual or paths:
@@ -91,12 +122,18 @@ def _governing_yaml(images: list[str], others: list[str]) -> DataYaml | None:
 
 def _read_split_lists(layout: Layout, problems: list[Problem]) -> dict[str, list[str]]:
     """VOC's `ImageSets/Main/train.txt` and Darknet's `train.txt`: one image a line."""
+    paths = [path for path in layout.others if files.stem_of(path).lower() in files.SPLIT_WORDS]
+    paths = [path for path in paths if files.suffix_of(path) == ".txt" and not layout.index.has_stem_of(path)]
+    # VOC has lists for other tasks too, such as ImageSets/Segmentation.
+    voc = [path for path in paths if f"{os.sep}ImageSets{os.sep}" in path.removeprefix(layout.root)]
+    main = [path for path in voc if files.name_of(files.folder_of(path)) in ("Main", "ImageSets")]
     lists = {
         path: files.stem_of(path).lower()
-        for path in layout.others
-        if files.suffix_of(path) == ".txt" and files.stem_of(path).lower() in files.SPLIT_WORDS
-        if _may_hold_lists(files.folder_of(path), layout) and not layout.index.has_stem_of(path)
+        for path in main or _not_nested([p for p in paths if p not in voc], layout.images)
     }
+    lists |= _darknet_lists(
+        _not_nested([p for p in layout.others if files.suffix_of(p) == ".data"], layout.images)
+    )
     named: dict[str, list[str]] = {}
     for path, word in lists.items():
         key = word if word == "trainval" else files.SPLIT_WORDS[word]
@@ -108,11 +145,15 @@ def _read_split_lists(layout: Layout, problems: list[Problem]) -> dict[str, list
     return {split: images for split, images in named.items() if images}
 
 
-def _may_hold_lists(folder: str, layout: Layout) -> bool:
-    """Not VOC's lists for other tasks, such as `ImageSets/Segmentation`, nor those of a set nested deep."""
-    if files.name_of(files.folder_of(folder)).lower() == "imagesets":
-        return files.name_of(folder).lower() == "main"
-    return bool(layout.images) and folder.count(os.sep) < layout.images[0].count(os.sep)
+def _darknet_lists(paths: list[str]) -> dict[str, str]:
+    """The lists that an `obj.data` names in lines like `valid = data/test.txt`, with their splits."""
+    lists: dict[str, str] = {}
+    for path in paths:
+        for key, _, value in (line.partition("=") for line in read_lines(path)):
+            beside = os.path.join(files.folder_of(path), files.name_of(files.native(value)))
+            if key.strip() in files.SPLIT_WORDS and os.path.isfile(beside):
+                lists.setdefault(beside, key.strip())
+    return lists
 
 
 def read_image_list(path: str, index: ImageIndex, problems: list[Problem]) -> list[str]:

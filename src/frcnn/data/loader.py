@@ -1,6 +1,6 @@
 """Batches of one fixed shape, prepared ahead on threads."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor
 from frcnn.data.augment import Augmenter, Example
 from frcnn.devices import loader_threads
 from frcnn.ops.matching import Truth
+from frcnn.structures import Bools, Floats, Ints
 from frcnn.threads import map_ahead
 
 
@@ -17,28 +18,34 @@ class Batch(NamedTuple):
     images: Tensor  # uint8 [B, H, W, 3]
     truth: Truth
 
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        return Batch(change(self.images), Truth(*map(change, self.truth)))
+
     def to(self, device: torch.device) -> "Batch":
-        images, *truth = (
-            part.to(device, non_blocking=part.is_pinned()) for part in (self.images, *self.truth)
-        )
-        return Batch(images, Truth(*truth))
+        return self.map(lambda part: part.to(device, non_blocking=device.type == "cuda"))
 
 
-def collate(examples: list[Example], least_rows: int = 1, pinned: bool = False) -> Batch:
-    """Pads the labels to `least_rows`, doubled as often as needed: none is cut off, and shapes are few."""
+def pad_truth(images: Sequence[tuple[Floats, Ints, Bools]], least_rows: int = 1) -> Truth:
+    """Pads each image's boxes, labels and ignore flags to `least_rows`, doubled until none is cut off."""
     rows = least_rows
-    while rows < max(len(example.labels) for example in examples):
+    while rows < max(len(boxes) for boxes, _, _ in images):
         rows *= 2
-    shape = (len(examples), rows)
-    boxes, labels = np.zeros((*shape, 4), np.float32), np.zeros(shape, np.int64)
-    valid, ignored = np.zeros(shape, bool), np.zeros(shape, bool)
-    for place, example in enumerate(examples):
-        used = place, slice(len(example.labels))
-        boxes[used], labels[used] = example.boxes, example.labels
-        valid[used], ignored[used] = ~example.ignored, example.ignored
-    arrays = (np.stack([example.pixels for example in examples]), boxes, labels, valid, ignored)
-    images, *truth = (torch.from_numpy(a).pin_memory() if pinned else torch.from_numpy(a) for a in arrays)
-    return Batch(images, Truth(*truth))
+    shape = (len(images), rows)
+    padded = (
+        np.zeros((*shape, 4), np.float32),
+        np.zeros(shape, np.int64),
+        np.zeros(shape, bool),
+        np.zeros(shape, bool),
+    )
+    for place, (boxes, labels, ignored) in enumerate(images):
+        for array, values in zip(padded, (boxes, labels, ~ignored, ignored), strict=True):
+            array[place, : len(boxes)] = values
+    return Truth(*map(torch.from_numpy, padded))
+
+
+def collate(examples: list[Example], least_rows: int = 1) -> Batch:
+    images = torch.from_numpy(np.stack([example.pixels for example in examples]))
+    return Batch(images, pad_truth([example[1:] for example in examples], least_rows))
 
 
 class Loader:
@@ -66,4 +73,5 @@ class Loader:
     def _build(self, plan: tuple[list[int], np.random.Generator, float]) -> Batch:
         indices, rng, mosaic_share = plan
         examples = [self.augmenter.example(index, rng, rng.random() < mosaic_share) for index in indices]
-        return collate(examples, self.least_rows, pinned=self.device.type == "cuda")
+        batch = collate(examples, self.least_rows)
+        return batch.map(Tensor.pin_memory) if self.device.type == "cuda" else batch

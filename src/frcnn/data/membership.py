@@ -82,7 +82,7 @@ def _by_names(layout: Layout, labels: Labels, problems: list[Problem]) -> _Membe
             members["test"][image] = None
         elif image not in labels.refused:
             strays.append(image)
-    if len(layout.others) > 1:  # with one label file named, other images are expected
+    if not layout.partial:
         _report_folders(strays, "without labels", problems)
     return members
 

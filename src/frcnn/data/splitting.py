@@ -47,15 +47,21 @@ def report_leaks(splits: dict[str, list[Sample]]) -> list[Problem]:
     ]
 
 
-def training_splits(dataset: Dataset, seed: int) -> tuple[list[Sample], list[Sample], bool]:
-    """Images to train on, images to validate on, and whether those had to be taken from the former."""
+def training_split(dataset: Dataset) -> tuple[str, list[Sample]]:
+    """The train split or, in a set that has none, its only labelled one."""
     labelled = dataset.labelled()
     name = "train" if "train" in dataset.splits or len(labelled) != 1 else next(iter(labelled))
     if name not in labelled:
         raise FrcnnError(f"{dataset.source}: there is no train split with objects to learn from")
-    if name != "val" and "val" in labelled:
-        return labelled[name], labelled["val"], False
-    training, validation = hold_out(labelled[name], seed)
+    return name, labelled[name]
+
+
+def training_and_validation(dataset: Dataset, seed: int) -> tuple[list[Sample], list[Sample], bool]:
+    """Images to train on, images to validate on, and whether those had to be taken from the former."""
+    name, samples = training_split(dataset)
+    if name != "val" and "val" in dataset.labelled():
+        return samples, dataset.splits["val"], False
+    training, validation = hold_out(samples, seed)
     if not validation:
         log.warning("No image can be spared for validation, so the scores are those of the training images")
         return training, training, False

@@ -1,13 +1,17 @@
 """Saves predictions as pictures."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
-from frcnn.outputs import unused_file
+from frcnn.outputs import output_folder, unused_file
 from frcnn.structures import Detections
 
 
-def save_picture(detections: Detections, folder: Path) -> Path:
-    """A JPEG named like the image, with a number added if that name is taken."""
-    path = unused_file(folder / f"{Path(detections.image or 'image').stem}.jpg")
-    detections.draw().save(path, quality=92)
-    return path
+def save_pictures(predictions: Iterable[Detections], out: Path | None) -> Path | None:
+    """JPEGs named like the images, numbered where a name is taken. Returns the folder, if any was needed."""
+    folder = None
+    for detections in predictions:
+        folder = folder or output_folder(out, "predict")
+        path = unused_file(folder / f"{Path(detections.image or 'image').stem}.jpg")
+        detections.draw().save(path, quality=92)
+    return folder

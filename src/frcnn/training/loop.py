@@ -16,7 +16,7 @@ from frcnn.console import counted, log, progress
 from frcnn.data.augment import Augmenter
 from frcnn.data.dataset import Dataset, Sample
 from frcnn.data.loader import Batch, Loader
-from frcnn.data.splitting import training_splits
+from frcnn.data.splitting import training_and_validation
 from frcnn.devices import can_compile, layer_dtype
 from frcnn.errors import FrcnnError
 from frcnn.model.faster_rcnn import FasterRcnn
@@ -39,7 +39,7 @@ def train(
     start: str | FasterRcnn, dataset: Dataset, settings: TrainSettings, device: torch.device, started: float
 ) -> Run:
     """`start` is a preset's name or a trained model; `started` is when the time budget began."""
-    training, validation, held_out = training_splits(dataset, settings.seed)
+    training, validation, held_out = training_and_validation(dataset, settings.seed)
     torch.manual_seed(settings.seed)
     model, plan = prepare(start, training, dataset.classes, settings)
     spec, precision = model.spec, str(layer_dtype(device)).removeprefix("torch.")

@@ -33,6 +33,9 @@ class Run:
         summary = {"epochs": self.epochs, "seconds": self.seconds, "val": self.scores.to_dict()}
         return {"folder": str(self.folder), "model": str(self.model), **summary}
 
+    def __str__(self) -> str:
+        return f"{self.scores}\nThe best model is {self.model}"
+
 
 def require_free(out: Path | None) -> None:
     for name in (MODEL, CONFIG, METRICS, SPLIT):

@@ -1,12 +1,17 @@
 """COCO JSON: one file for many images, with boxes as `x y width height` in pixels."""
 
+import json
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from frcnn.data.dataset import Kind
+from frcnn.data import files
+from frcnn.data.dataset import Dataset, Kind
 from frcnn.data.formats.parsing import read_json, reading, stated_size
 from frcnn.data.formats.record import LabelFile, Record
+
+_YES = (1, "1", "true")
 
 
 @dataclass(kw_only=True)
@@ -81,7 +86,39 @@ def _compact(entry: dict[str, Any]) -> Any:
         x, y, width, height = map(float, box)
     except (TypeError, ValueError):
         raise ValueError(f"annotation {entry.get('id')}: the bbox {box!r:.60} is not four numbers") from None
-    crowd, difficult = (entry.get(flag) in (1, "1", "true") for flag in ("iscrowd", "difficult"))
-    kind = Kind.CROWD if crowd else Kind.DIFFICULT if difficult else Kind.PLAIN
+    kind = Kind.of(crowd=entry.get("iscrowd") in _YES, difficult=entry.get("difficult") in _YES)
     area = float(entry.get("area") or math.nan)
     return _Annotation(entry["image_id"], entry["category_id"], x, y, width, height, kind, area)
+
+
+def image_folder(split: str) -> str:
+    return split
+
+
+def write(dataset: Dataset, folder: Path) -> None:
+    """Ids count from 1, which CVAT requires. `difficult` is a key of frcnn's own."""
+    categories = [{"id": i, "name": name, "supercategory": ""} for i, name in enumerate(dataset.classes, 1)]
+    for split, samples in dataset.splits.items():
+        images: list[dict[str, Any]] = []
+        annotations: list[dict[str, Any]] = []
+        for image_id, sample in enumerate(samples, 1):
+            name = files.name_of(sample.image)
+            images.append({"id": image_id, "file_name": name, "width": sample.width, "height": sample.height})
+            for label, (x1, y1, x2, y2), kind, area in sample.objects():
+                entry = {"id": len(annotations) + 1, "image_id": image_id, "category_id": label + 1}
+                box = [round(value, 4) for value in (x1, y1, x2 - x1, y2 - y1)]
+                details = {
+                    "bbox": box,
+                    "area": round(area, 4),
+                    "segmentation": [],
+                    "iscrowd": int(kind == Kind.CROWD),
+                }
+                annotations.append(entry | details | ({"difficult": 1} if kind == Kind.DIFFICULT else {}))
+        content = {
+            "info": {},
+            "licenses": [],
+            "categories": categories,
+            "images": images,
+            "annotations": annotations,
+        }
+        (folder / split / "_annotations.coco.json").write_text(json.dumps(content))

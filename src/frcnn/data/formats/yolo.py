@@ -1,6 +1,12 @@
 """YOLO and Darknet: one text file an image, with rows `class centre-x centre-y width height` in fractions."""
 
+from pathlib import Path
+
+import yaml
+
+from frcnn.console import counted, log
 from frcnn.data import files
+from frcnn.data.dataset import Dataset, Kind, Sample
 from frcnn.data.formats.parsing import read_lines
 from frcnn.data.formats.record import Record, bounds
 from frcnn.errors import FrcnnError
@@ -62,3 +68,35 @@ def _box(values: list[float]) -> tuple[float, float, float, float]:
         return bounds(values[::2], values[1::2])
     x, y, width, height = values
     return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+
+
+def image_folder(split: str) -> str:
+    return "images" if split == "all" else f"{split}/images"
+
+
+def write(dataset: Dataset, folder: Path) -> None:
+    """YOLO has no flags: a difficult object becomes a plain one, and a crowd is dropped."""
+    names = "".join(" ".join(name.splitlines()) + "\n" for name in dataset.classes)
+    for split, samples in dataset.splits.items():
+        labels = (folder / image_folder(split)).with_name("labels")
+        labels.mkdir()
+        (labels / "classes.txt").write_text(names, "utf-8")  # where labelImg looks
+        for sample in samples:
+            rows = [
+                _row(label, box, sample) for label, box, kind, _ in sample.objects() if kind != Kind.CROWD
+            ]
+            (labels / f"{files.stem_of(sample.image)}.txt").write_text("".join(rows))
+    config: dict[str, object] = {split: image_folder(split) for split in dataset.splits if split != "all"}
+    config |= {"nc": len(dataset.classes), "names": dataset.classes}
+    (folder / "data.yaml").write_text(yaml.safe_dump(config, allow_unicode=True, sort_keys=False), "utf-8")
+    if flagged := sum(int(s.kinds.astype(bool).sum()) for split in dataset.splits.values() for s in split):
+        log.warning(
+            f"YOLO cannot mark {counted(flagged, 'box')}: difficult ones are plain now, and crowds dropped"
+        )
+
+
+def _row(label: int, box: list[float], sample: Sample) -> str:
+    x1, y1, x2, y2 = (
+        value / side for value, side in zip(box, (sample.width, sample.height) * 2, strict=True)
+    )
+    return f"{label} {(x1 + x2) / 2:.8f} {(y1 + y2) / 2:.8f} {x2 - x1:.8f} {y2 - y1:.8f}\n"

@@ -1,0 +1,85 @@
+"""Times opening large datasets for training, in each of the three main formats.
+
+    python benchmarks/open_dataset.py [--images 10000 100000]
+
+Each set has ten boxes an image, 80 classes, a train and a val split, and small JPEGs that all differ.
+It is opened in a fresh process, up to the point where a model could be built. Linux and macOS only.
+"""
+
+import argparse
+import io
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from frcnn.data.convert import WRITERS
+from frcnn.data.dataset import Dataset, Sample
+from frcnn.data.discovery import load_dataset
+from frcnn.data.splitting import training_and_validation
+from frcnn.training.measure import Measurements
+
+WIDTH, HEIGHT, BOXES, CLASSES = 640, 480, 10, 80
+
+
+def generate(folder, kind, count):
+    rng, buffer, writer = np.random.default_rng(0), io.BytesIO(), WRITERS[kind]
+    Image.new("RGB", (WIDTH, HEIGHT)).save(buffer, "JPEG")
+    jpeg = buffer.getvalue()
+    splits = {"train": [], "val": []}
+    for split in splits:
+        (folder / writer.image_folder(split)).mkdir(parents=True, exist_ok=True)
+    for number in range(count):
+        split = "train" if number % 10 else "val"
+        path = folder / writer.image_folder(split) / f"{number:07}.jpg"
+        # A comment segment makes each file different, though all have the same length.
+        path.write_bytes(jpeg[:2] + b"\xff\xfe\x00\x09" + path.stem.encode() + jpeg[2:])
+        corners, sizes = rng.uniform(0, 350, (BOXES, 2)), rng.uniform(8, 120, (BOXES, 2))
+        boxes, labels = np.hstack([corners, corners + sizes]).round(2), rng.integers(CLASSES, size=BOXES)
+        splits[split].append(Sample(str(path), WIDTH, HEIGHT, boxes, labels, 0 * labels, sizes.prod(1)))
+    writer.write(Dataset("", kind, [f"class {n}" for n in range(CLASSES)], splits), folder)
+
+
+def open_for_training(folder):
+    training, validation, _ = training_and_validation(load_dataset(folder), seed=0)
+    Measurements(training).anchors(512, [8, 16, 32])
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        1e6 if sys.platform == "darwin" else 1e6 / 1024
+    )
+    print(sum(len(sample.boxes) for sample in training + validation), round(peak))
+
+
+def in_new_process(*words):
+    start = time.perf_counter()
+    done = subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, check=True)
+    return done.stdout, time.perf_counter() - start
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--images", type=int, nargs="+", default=[10_000, 100_000])
+    parser.add_argument("--generate", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--open", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.generate:
+        generate(Path(args.generate[0]), args.generate[1], args.images[0])
+    elif args.open:
+        open_for_training(args.open)
+    else:
+        print("format   images      boxes  seconds  peak MB")
+        for kind in WRITERS:
+            for count in args.images:
+                with tempfile.TemporaryDirectory() as folder:
+                    in_new_process(__file__, "--generate", folder, kind, "--images", count)
+                    output, seconds = in_new_process(__file__, "--open", folder)
+                boxes, peak = map(int, output.split())
+                print(f"{kind:6} {count:8,} {boxes:10,} {seconds:8.1f} {peak:8}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,22 @@
+"""Say what a dataset holds, and what is wrong with it."""
+
+from argparse import ArgumentParser, Namespace
+
+import frcnn
+from frcnn.cli import arguments
+from frcnn.console import log
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    arguments.add_data(parser)
+    parser.add_argument("--val", metavar="DATA", help="a separate validation set")
+    parser.add_argument("--out", metavar="DIR", help="draw labelled samples, class counts and box sizes here")
+    arguments.add_json(parser)
+
+
+def run(args: Namespace) -> None:
+    findings = frcnn.check(args.data, val=args.val, out=args.out)
+    arguments.print_result(findings, args)
+    findings.dataset.require_usable()
+    if args.out:
+        log.info(f"The pictures are in {args.out}")

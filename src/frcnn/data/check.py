@@ -1,0 +1,54 @@
+"""What a dataset holds, and what is wrong with it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from frcnn.console import counted, table
+from frcnn.data.dataset import Dataset, count_boxes, count_by_class
+from frcnn.data.discovery import inspect_dataset
+
+
+@dataclass(frozen=True)
+class Findings:
+    dataset: Dataset
+
+    @property
+    def usable(self) -> bool:
+        """Whether every problem was dealt with."""
+        return not any(problem.fatal for problem in self.dataset.problems)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `frcnn check --json` prints."""
+        dataset = self.dataset
+        return {
+            "format": dataset.format,
+            "classes": dataset.classes,
+            "splits": {
+                name: {"images": len(s), "boxes": count_boxes(s)} for name, s in dataset.splits.items()
+            },
+            "problems": [{"file": problem.file, "message": problem.message} for problem in dataset.problems],
+        }
+
+    def __str__(self) -> str:
+        dataset, splits = self.dataset, self.dataset.splits.values()
+        by_class = [count_by_class(samples, len(dataset.classes)) for samples in splits]
+        rows: list[list[object]] = [
+            ["split", *dataset.splits],
+            ["images", *map(len, splits)],
+            ["boxes", *map(count_boxes, splits)],
+        ]
+        rows += [[f"  {name}", *counts] for name, *counts in zip(dataset.classes, *by_class, strict=True)]
+        lines = [f"{dataset.source}: {dataset.format} labels, {counted(len(dataset.classes), 'class')}", ""]
+        lines += [table(rows), "", counted(len(dataset.problems), "problem")]
+        return "\n".join(lines + [f"  {'ERROR ' * p.fatal}{p}" for p in dataset.problems])
+
+
+def check(data: str | Path, *, val: str | Path | None = None, out: str | Path | None = None) -> Findings:
+    """With `out`, also draws labelled samples, the class counts and the box sizes into that folder."""
+    dataset = inspect_dataset(data, val)
+    if out is not None and dataset.labelled():
+        from frcnn.report.dataset_pictures import draw_dataset
+
+        draw_dataset(dataset, Path(out))
+    return Findings(dataset)

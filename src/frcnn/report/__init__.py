@@ -1,0 +1,1 @@
+"""Pictures and summaries for people to look at."""

@@ -1,0 +1,61 @@
+"""Shows what a region proposal network is taught: which anchors are positive, and what they should become."""
+
+from pathlib import Path
+
+import torch
+from PIL import Image, ImageDraw
+from torch import Tensor
+
+from frcnn.data.dataset import Kind, Sample
+from frcnn.data.images import load_fitted
+from frcnn.data.loader import pad_truth
+from frcnn.drawing import sheet
+from frcnn.model.rpn import Rpn
+from frcnn.ops.anchors import anchor_grid
+from frcnn.ops.matching import match
+from frcnn.outputs import output_folder, unused_file
+from frcnn.report.dataset_pictures import varied_samples
+from frcnn.structures import Floats
+
+# One map, with the thresholds of a single-map RPN.
+STRIDE, POSITIVE_IOU, NEGATIVE_IOU = 16, 0.5, 0.1
+_PANEL_SIDE = 640
+
+
+def draw_targets(samples: list[Sample], shapes: Floats, image_size: int, out: Path) -> None:
+    folder = output_folder(out, "anchors")
+    for sample in varied_samples([sample for sample in samples if sample.has_objects], 4):
+        path = unused_file(folder / f"anchors-{Path(sample.image).stem}.jpg")
+        _panels(sample, shapes, image_size).save(path, quality=92)
+
+
+def anchor_targets(sample: Sample, shapes: Floats, image_size: int) -> tuple[Tensor, Tensor, Tensor]:
+    """In the original's pixels: positive anchors [P, 4], negative ones [N, 4], and decoded targets [P, 4]."""
+    scale = image_size / max(sample.width, sample.height)
+    rows, columns = (-int(-side * scale // STRIDE) for side in (sample.height, sample.width))
+    anchors = anchor_grid(torch.from_numpy(shapes), STRIDE, rows, columns) / scale
+    truth = pad_truth([(sample.boxes, sample.labels, sample.kinds != Kind.PLAIN)])
+    found = match(anchors[None], truth, POSITIVE_IOU, NEGATIVE_IOU, keep_best=True)
+    positives = anchors[found.positive[0]]
+    targets = Rpn.coder.encode(truth.boxes[0, found.rows[found.positive]], positives)
+    return positives, anchors[found.negative[0]], Rpn.coder.decode(targets, positives)
+
+
+def _panels(sample: Sample, shapes: Floats, image_size: int) -> Image.Image:
+    image, _ = load_fitted(sample.image, _PANEL_SIDE)
+    positives, negatives, decoded = anchor_targets(sample, shapes, image_size)
+    panels = []
+    for boxes, colour, width in ((sample.boxes, "yellow", 2), (positives, "lime", 1), (decoded, "cyan", 2)):
+        panels.append(image.copy())
+        for box in (boxes * (image.width / sample.width)).tolist():
+            ImageDraw.Draw(panels[-1]).rectangle(box, outline=colour, width=width)
+    for anchors, colour in ((negatives, "red"), (positives, "lime")):
+        centres = (anchors[:, :2] + anchors[:, 2:]) * (image.width / sample.width / 2)
+        for centre in centres.round().unique(dim=0).tolist():
+            ImageDraw.Draw(panels[1]).circle(centre, 2, colour)
+    titles = [
+        "Labels",
+        f"{len(positives)} positive (green), {len(negatives)} negative (red)",
+        "Decoded from the targets",
+    ]
+    return sheet(panels, columns=3, titles=titles)
