@@ -26,6 +26,7 @@ def tiny_model(**changes):
         "pixel_mean": [0.5] * 3,
         "pixel_std": [0.25] * 3,
         "backbone": "test_resnet",
+        "backbone_side": None,
         "strides": [8, 16, 32],
         "channels": 16,
         "anchors": [[[2 * s, 3 * s], [3 * s, 2 * s]] for s in (8, 16, 32)],

@@ -33,11 +33,11 @@ def test_one_image_gives_one_result_and_several_give_a_list(detector, picture):
     assert len(detector.predict(np.zeros((3, 40, 50, 3), np.uint8))) == 3
 
 
-def test_boxes_are_in_the_pixels_of_the_original(detector, picture):
-    small = Image.open(picture).resize((128, 96))
-    ours, large = detector.predict([small, small.resize((1280, 960), Image.Resampling.BICUBIC)], conf=0.05)
-    assert (large.width, large.height) == (1280, 960)
-    assert np.abs(large.boxes / 10 - ours.boxes[0]).max(1).min() < 2
+def test_boxes_are_in_the_pixels_of_the_original(detector):
+    small, large = detector.predict([Image.new("RGB", (128 * k, 70 * k), "teal") for k in (1, 10)], conf=0)
+    assert (large.width, large.height, len(large)) == (1280, 700, 100)
+    np.testing.assert_allclose(large.boxes, 10 * small.boxes, atol=0.01)
+    assert (small.boxes <= [128, 70, 128, 70]).all()
 
 
 def test_an_image_scores_the_same_whatever_shares_its_batch(detector, picture, monkeypatch):

@@ -36,6 +36,7 @@ def test_images_are_upright_and_invalid_orientations_are_ignored(tmp_path, suffi
     assert read_header(str(path))[:2] == load_fitted(path, 10)[1] == expected.size
 
 
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
 def test_damaged_exif_is_ignored(tmp_path):
     assert load_image(
         write_image(tmp_path / "a.jpg", exif=b"Exif\0\0II*\0\xff\xff\xff\x7fnonsense")
@@ -92,7 +93,8 @@ def test_content_decides_how_an_image_is_decoded(tmp_path, mode, kind):
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "bmp", "tif"])
 @pytest.mark.parametrize("share", [0, 0.01, 0.8])
-def test_a_truncated_image_is_reported_and_left_out(tmp_path, suffix, share):
+def test_a_truncated_image_is_reported_and_left_out(tmp_path, suffix, share, monkeypatch):
+    monkeypatch.setattr("frcnn.data.cleaning._DECODE_ALL_IMAGES", 0)  # as in a set too large to decode
     for name in ("a.jpg", f"b.{suffix}"):
         yolo_pair(tmp_path, name)
     whole = (tmp_path / f"b.{suffix}").read_bytes()
@@ -101,6 +103,14 @@ def test_a_truncated_image_is_reported_and_left_out(tmp_path, suffix, share):
     dataset = load_dataset(tmp_path)
     assert list(contents(dataset)["all"]) == ["a.jpg"]
     assert f"b.{suffix}: " in reported(dataset)
+
+
+def test_an_image_damaged_in_the_middle_is_reported(tmp_path):
+    for name in ("a.png", "b.png"):
+        yolo_pair(tmp_path, name)
+    whole = (tmp_path / "b.png").read_bytes()
+    write(tmp_path / "b.png", whole[:200] + b"\xff" * 2000 + whole[2200:])
+    assert "b.png: cannot read the image" in reported(load_dataset(tmp_path))
 
 
 @pytest.mark.parametrize("names", [("猫", "狗"), ("고", "양"), ("é", "ж"), ("a", "A")])

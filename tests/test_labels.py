@@ -1,6 +1,7 @@
 """Label files as tools write them and as people save them again."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -103,6 +104,8 @@ def test_a_file_typed_another_way_reads_the_same(read, name, content):
         ("x.json", COCO.replace("file_name", "file"), "an entry has no 'file_name'"),
         ("x.csv", CSV.encode("cp1252"), "the text is not UTF-8"),
         ("x.csv", CSV.replace(",30,30", ',"1,030",30'), "line 2: xmax is '1,030'.*decimals or thousands"),
+        ("x.csv", CSV.replace(",", ";").replace(";30;", ";1.030;"), "the point in 1.030 may mark"),
+        ("x.json", COCO.replace('"café"', "null"), "a class is called None"),
         ("x.csv", CSV.replace(",10,", ",10,5,"), "line 2: 9 cells for 8 columns"),
         ("x.csv", CSV.replace("10,10,30,30", ".1,.2,.3,.6"), ".*look like fractions"),
         ("x.csv", CSV.replace("class", "kind"), "line 1: .*column 'class'"),
@@ -153,6 +156,15 @@ def test_coco_classes_are_matched_by_name_across_splits(tmp_path):
     assert dataset.splits["train"][0].kinds.tolist() == [Kind.PLAIN, Kind.CROWD]
 
 
+def test_coco_annotations_without_a_box_or_an_image_are_dropped(read):
+    content = json.loads(COCO)
+    content["annotations"] += [
+        content["annotations"][0] | change for change in ({"bbox": []}, {"image_id": 7})
+    ]
+    dataset = read("x.json", content)
+    assert (boxes(dataset), reported(dataset).count("; dropped")) == ([("café", *BOX)], 2)
+
+
 def test_yolo_polygons_become_boxes_row_by_row(read):
     assert boxes(read("a.txt", "1 0.1 0.2 0.5 0.4 0.3 0.8\n" + ROW)) == [
         ("dog", 10, 10, 50, 40),
@@ -183,10 +195,11 @@ def test_faulty_boxes_are_mended_or_dropped(read, row, box, message):
     assert reported(dataset) == (f"x.csv: box 2 (café) of a.jpg {message}" if message else "")
 
 
-def test_empty_and_missing_label_files_are_background(read, tmp_path):
-    write(write_image(tmp_path / "empty.jpg").with_suffix(".txt"), "")
+@pytest.mark.parametrize(("suffix", "text"), [(".txt", ROW), (".xml", XML)])
+def test_empty_and_missing_label_files_are_background(read, tmp_path, suffix, text):
+    write(write_image(tmp_path / "empty.jpg").with_suffix(suffix), "")
     write_image(tmp_path / "missing.jpg")
-    dataset = read("a.txt", ROW)
+    dataset = read(f"a{suffix}", text)
     assert contents(dataset)["all"] == {"a.jpg": [("café", *BOX)], "empty.jpg": [], "missing.jpg": []}
     assert reported(dataset) == "missing.jpg: has no labels; taken as background"
 
@@ -270,6 +283,10 @@ def test_csv_files_name_the_splits(tmp_path):
     for split, stem in (("train", "a"), ("test", "b")):
         write_image(tmp_path / f"images/{stem}.jpg")
         write(tmp_path / f"data/{split}_labels.csv", CSV.replace("a.jpg", f"{stem}.jpg"))
+    shutil.copy(tmp_path / "data/train_labels.csv", tmp_path / "images")
+    assert contents(load_dataset(tmp_path / "images/train_labels.csv")) == {
+        "train": {"a.jpg": [("café", *BOX)]}
+    }
     assert contents(load_dataset(tmp_path)) == {
         "train": {"a.jpg": [("café", *BOX)]},
         "test": {"b.jpg": [("café", *BOX)]},

@@ -4,7 +4,7 @@ from helpers import tiny_model, truth_of
 
 from frcnn import FrcnnError
 from frcnn.devices import autocast
-from frcnn.model.backbone import Backbone
+from frcnn.model.backbone import Backbone, required_side
 from frcnn.model.losses import compute_losses
 
 OBJECTS = [[[10, 10, 50, 60], [70, 20, 120, 60], [60, 70, 80, 90]], [[30, 30, 90, 80]]]
@@ -69,17 +69,24 @@ def test_predictions_have_a_fixed_shape_and_stay_inside_their_image():
 
 @pytest.mark.parametrize(
     "name",
-    ["mobilenetv3_small_050", "test_convnext", "test_vit", "swin_tiny_patch4_window7_224", "inception_v3"],
+    [
+        "mobilenetv3_small_050",
+        "test_convnext",
+        "test_vit",
+        "swin_tiny_patch4_window7_224",
+        "inception_v3",
+        "efficientformer_l1",
+    ],
 )
 def test_backbones_of_every_kind_give_maps_at_the_strides_asked_for(name):
-    backbone = Backbone(name, [4, 8, 16, 32], 160, pretrained=False)
+    backbone = Backbone(name, [4, 8, 16, 32], 160, required_side(name, 160))
     maps = backbone(torch.zeros(1, 3, 96, 160))
     expected = [(c, 96 // s, 160 // s) for c, s in zip(backbone.channels, [4, 8, 16, 32], strict=True)]
     assert [level.shape[1:] for level in maps] == expected
 
 
 def test_the_early_layers_are_those_up_to_the_stride():
-    backbone = Backbone("resnet18", [8, 16, 32], 128, pretrained=False)
+    backbone = Backbone("resnet18", [8, 16, 32], 128, None)
     early = backbone.early_layers(4)
     names = {name.split(".")[0] for name, layer in backbone.body.named_modules() if layer in early}
     assert names == {"conv1", "bn1", "layer1"}
@@ -95,7 +102,7 @@ def test_the_early_layers_are_those_up_to_the_stride():
 )
 def test_a_wrong_backbone_is_explained(name, message):
     with pytest.raises(FrcnnError, match=message):
-        Backbone(name, [8, 16, 32], 128, pretrained=False)
+        Backbone(name, [8, 16, 32], 128, None)
 
 
 def test_a_failed_download_is_an_error_and_not_random_weights(monkeypatch):
@@ -104,4 +111,4 @@ def test_a_failed_download_is_an_error_and_not_random_weights(monkeypatch):
 
     monkeypatch.setattr("timm.models._builder.load_pretrained", offline)
     with pytest.raises(FrcnnError, match="--no-pretrained"):
-        Backbone("test_resnet", [8, 16, 32], 128, pretrained=True)
+        Backbone("test_resnet", [8, 16, 32], 128, None, pretrained=True)

@@ -83,7 +83,7 @@ def test_nms_is_greedy_on_a_gpu(seed):
 
 
 if __name__ == "__main__":
-    nms_module.can_compile = lambda device: True
+    nms_module.triton_works = lambda device: True
     nms_module._nms_on_host = None
     for seed, (threshold, limit) in enumerate([(0.5, 7), (0.1, 40), (0.7, 70), (0.0, 33)]):
         assert_greedy(*random_case(seed, 60), threshold, limit)

@@ -12,7 +12,17 @@ from frcnn.training.plan import Plan
 from frcnn.training.step import TrainStep
 
 CPU = torch.device("cpu")
-PLAN = Plan((64, 64), 2, epochs=1, lr=1e-3, backbone_lr=1e-3, frozen_stride=2, regions=16, most_objects=2)
+PLAN = Plan(
+    (64, 64),
+    2,
+    epochs=1,
+    lr=1e-3,
+    backbone_lr=1e-3,
+    frozen_stride=2,
+    regions=16,
+    most_objects=2,
+    mosaic_share=0,
+)
 READS = ("_local_scalar_dense", "nonzero", "masked_select", "unique", "equal", "is_nonzero", "lift_fresh")
 
 

@@ -77,6 +77,16 @@ def test_one_image_trains(tmp_path, capsys):
     assert "scores are those of the training images" in capsys.readouterr().err
 
 
+def test_a_run_that_fails_before_its_first_result_leaves_the_folder_free(shapes, tmp_path, monkeypatch):
+    def exhausted(*args):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr("frcnn.training.step.compute_losses", exhausted)
+    for _ in range(2):
+        with pytest.raises(FrcnnError, match="out of memory at batch 4"):
+            Detector("small", "cpu").train(shapes, out=tmp_path / "run", **QUICK)
+
+
 def test_time_alone_ends_a_run(shapes, tmp_path):
     run = Detector("small", "cpu").train(
         shapes, out=tmp_path / "run", **{**QUICK, "epochs": None, "time": 0.01}
@@ -132,6 +142,7 @@ def test_size_pyramid_and_limits_follow_the_data():
     tiny = Measurements([sample([[i, 0, i + 12, 6] for i in range(900)])])
     assert (large.image_size(small), tiny.image_size(small)) == small.image_sizes
     assert (large.strides(320), tiny.strides(512)) == ([8, 16, 32], [4, 8, 16, 32])
+    assert (large.mosaic_share(), tiny.mosaic_share()) == (0, 0.5)
     assert large.canvas(512) == (512, 384)
     assert (large.max_detections(), large.proposals(small)) == (100, small.proposals)
     assert min(tiny.max_detections(), tiny.proposals(small), tiny.regions(small)) > 900

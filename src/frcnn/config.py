@@ -84,7 +84,7 @@ class ValSettings(Settings):
 
 @dataclass(frozen=True)
 class PredictSettings(Settings):
-    conf: float = setting(0.4, float, "lowest score to keep (default: 0.4)", "X", most=1)
+    conf: float = setting(0.5, float, "lowest score to keep (default: 0.5)", "X", most=1)
 
 
 @dataclass(frozen=True)

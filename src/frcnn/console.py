@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
 from tqdm import tqdm
+from tqdm.utils import disp_len
 
 
 def print_line(text: object, file: TextIO) -> None:
@@ -47,8 +48,12 @@ def progress(items: Iterable[Any] | None = None, **options: Any) -> "tqdm[Any]":
 def table(rows: Sequence[Sequence[object]]) -> str:
     """Rows as text: the first column aligned left, the others right."""
     cells = [[str(value) for value in row] for row in rows]
-    first, *rest = (max(map(len, column)) for column in zip(*cells, strict=True))
-    return "\n".join("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], rest)]) for row in cells)
+    widths = [max(map(disp_len, column)) for column in zip(*cells, strict=True)]  # CJK is twice as wide
+    lines = []
+    for first, *rest in cells:
+        right = (cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))
+        lines.append("  ".join([first + " " * (widths[0] - disp_len(first)), *right]))
+    return "\n".join(lines)
 
 
 def counted(number: int, noun: str) -> str:

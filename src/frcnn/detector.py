@@ -48,17 +48,17 @@ class Detector:
     def classes(self) -> list[str]:
         return list(self._trained().spec.classes)
 
-    def train(self, data: str | Path, **settings: Any) -> Run:
-        """Trains the preset, or fine-tunes the model, on `data`. It then holds the best weights."""
-        started = monotonic()
+    def train(self, data: str | Path, *, started: float | None = None, **settings: Any) -> Run:
+        """Trains the preset, or fine-tunes the model, on `data`. It then holds the best weights.
+
+        `time` counts from this call, or from `started`, an earlier reading of `time.monotonic()`.
+        """
+        started = started or monotonic()
         chosen = TrainSettings.from_keywords(settings)
         run_folder.require_free(chosen.out)
-        run = self._train(load_dataset(data, chosen.val), chosen, started)
+        run = loop.train(self._model, load_dataset(data, chosen.val), chosen, self.device, started)
         self._load(run.model)
         return run
-
-    def _train(self, dataset: Dataset, settings: TrainSettings, started: float) -> Run:
-        return loop.train(self._model, dataset, settings, self.device, started)
 
     def val(self, data: str | Path, **settings: Any) -> Scores:
         """Scores the model on one split of `data`. Classes are matched by name."""

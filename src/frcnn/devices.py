@@ -1,12 +1,8 @@
 """What the hardware can do."""
 
 import ctypes
-import os
 import platform
-import shutil
-import sysconfig
 from functools import cache
-from importlib.util import find_spec
 
 import torch
 
@@ -38,15 +34,6 @@ def layer_dtype(device: torch.device) -> torch.dtype:
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     enabled = dtype != torch.float32
     return torch.autocast(device.type, dtype if enabled else None, enabled, cache_enabled=False)
-
-
-@cache
-def can_compile(device: torch.device) -> bool:
-    """Whether Triton can build kernels for this device; it needs a C compiler and Python's headers."""
-    if device.type != "cuda" or torch.cuda.get_device_capability(device)[0] < 7 or not find_spec("triton"):
-        return False
-    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
-    return bool(compiler) and os.path.exists(os.path.join(sysconfig.get_path("include"), "Python.h"))
 
 
 def loader_threads(device: torch.device) -> int:

@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
+import frcnn
 from frcnn.cli import arguments
 from frcnn.config import TrainSettings
 
@@ -19,14 +20,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from frcnn.data.discovery import load_dataset
-    from frcnn.training.run_folder import require_free
-
-    settings = TrainSettings.from_keywords(arguments.given_settings(args, TrainSettings))
-    require_free(settings.out)
-    dataset = load_dataset(args.data, settings.val)
-
-    from frcnn.detector import Detector
-
-    result = Detector(args.model, args.device)._train(dataset, settings, args.started)
-    arguments.print_result(result, args)
+    settings = arguments.given_settings(args, TrainSettings)
+    detector = frcnn.Detector(args.model, args.device)
+    arguments.print_result(detector.train(args.data, started=args.started, **settings), args)

@@ -15,6 +15,9 @@ from frcnn.data.images import Header, load_fitted, read_header
 from frcnn.errors import FrcnnError
 from frcnn.structures import Bools, Ints
 
+# Only decoding shows damage in the middle of a file. Up to this size, a whole set takes a second or two.
+_DECODE_ALL_IMAGES, _DECODE_ALL_BYTES = 2000, 100e6
+
 
 def read_headers(images: list[str], problems: list[Problem]) -> dict[str, Header]:
     """The headers of the images that are readable and whole."""
@@ -32,7 +35,8 @@ def read_headers(images: list[str], problems: list[Problem]) -> dict[str, Header
             return error
         return None
 
-    doubtful = [image for image, header in headers.items() if not header.ends_properly]
+    small = len(headers) <= _DECODE_ALL_IMAGES and sum(h.bytes for h in headers.values()) <= _DECODE_ALL_BYTES
+    doubtful = [image for image, header in headers.items() if small or not header.ends_properly]
     with ThreadPoolExecutor(4) as pool:
         faults = progress(pool.map(fault, doubtful), total=len(doubtful), desc="Decoding")
         for found, image in zip(faults, doubtful, strict=True):

@@ -67,8 +67,8 @@ def _copy(sample: Sample, folder: Path, taken: set[str]) -> Sample:
     """Labels pair with images by stem, so no two stems in a folder may be alike, even ignoring case."""
     stem = files.stem_of(sample.image).strip()
     for number in count(2):
-        # YOLO's classes.txt must not be an image's label file.
-        if (key := f"{folder}/{stem}".casefold()) not in taken and stem.lower() != "classes":
+        # An image's label file must not be named like a list of classes.
+        if (key := f"{folder}/{stem}".casefold()) not in taken and not yolo.is_class_list(f"{stem}.txt"):
             break
         stem = f"{files.stem_of(sample.image).strip()}-{number}"
     taken.add(key)

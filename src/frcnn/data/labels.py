@@ -100,7 +100,7 @@ def _read_per_image(chosen: _Candidate, layout: Layout, problems: list[Problem])
     ]
     for image, path in progress(_pair_by_stem(chosen.per_image, layout, problems).items(), desc="Labels"):
         try:
-            labels.records.append((image, read(path)))
+            labels.records.append((image, read(path) if os.path.getsize(path) else Record(path, image)))
         except FrcnnError as error:
             labels.refused.add(image)
             problems.append(Problem.from_error(path, error))
@@ -154,6 +154,7 @@ def _pair_per_set(chosen: _Candidate, layout: Layout, problems: list[Problem]) -
     ):
         labels.classes += file.classes
         split = files.named_split(file.path.removeprefix(layout.root))
+        problems += [Problem(file.path, f"{fault}; dropped") for fault in file.dropped]
         missing = []
         for record in file.records:
             record.split = record.split or split

@@ -76,7 +76,7 @@ def _by_names(layout: Layout, labels: Labels, problems: list[Problem]) -> _Membe
     strays = []
     for image in (image for image in layout.images if image not in labelled):
         place = collection(files.folder_of(image))
-        if len(homes[place]) == 1 and not labels.lists_every_image:
+        if len(homes[place]) == 1 and not labels.lists_every_image and not layout.partial:
             members[next(iter(homes[place]))][image] = None
         elif place[1] == "test" and not homes[place] and not has_test_labels:
             members["test"][image] = None

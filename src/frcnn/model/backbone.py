@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from frcnn.errors import FrcnnError, did_you_mean, first_line
+from frcnn.structures import COARSEST_STRIDE
 
 
 def published_config(name: str) -> Any:
@@ -26,50 +27,62 @@ def published_config(name: str) -> Any:
         raise FrcnnError(f"backbone {name!r} has no such weights; timm has: {known}") from None
 
 
-class Backbone(nn.Module):
-    def __init__(self, name: str, strides: Sequence[int], side: int, pretrained: bool) -> None:
-        """`side` bounds the input's width and height."""
-        super().__init__()
-        self.strides = strides
-        # Transformers with position tables are built for one size: they get a padded square.
-        self.square = side if published_config(name).fixed_input_size else None
-        options: dict[str, Any] = {"img_size": side} if self.square else {}
+def required_side(name: str, side: int) -> int | None:
+    """None if the model takes images of any shape; else the square size to run it at, `side` if it can."""
+    published = published_config(name)
+    for choice in [*([] if published.fixed_input_size else [None]), side, published.input_size[-1]]:
         try:
-            self.body = timm.create_model(name, features_only=True, **options).eval()
-            reductions = self.body.feature_info.reduction()
-            # For each stride, the deepest of the maps whose own stride is nearest.
-            deepest_first = range(len(reductions))[::-1]
-            self.picks = [
-                min(deepest_first, key=lambda i: abs(math.log2(reductions[i] / s))) for s in strides
-            ]
+            backbone = Backbone(name, [COARSEST_STRIDE], side, choice)
             with torch.no_grad():
-                self.channels = [level.shape[1] for level in self(self._blank())]
+                backbone(torch.zeros(1, 3, COARSEST_STRIDE, min(3 * COARSEST_STRIDE, side)))
         except (RuntimeError, TypeError, ValueError, AssertionError, AttributeError) as error:
+            cause = first_line(error)
+        else:
+            return choice
+    raise FrcnnError(f"backbone {name!r} gives no feature maps: {cause}")
+
+
+class Backbone(nn.Module):
+    def __init__(
+        self, name: str, strides: Sequence[int], side: int, square: int | None, pretrained: bool = False
+    ) -> None:
+        """With `square`, images are padded to `side` both ways, then shown at `square` pixels."""
+        super().__init__()
+        self.strides, self.side, self.square = strides, side, square
+        published = published_config(name)
+        options = (
+            {"img_size": square} if published.fixed_input_size and square != published.input_size[-1] else {}
+        )
+        try:
+            self.body = timm.create_model(name, features_only=True, pretrained=pretrained, **options).eval()
+        except Exception as error:  # the hub client, its HTTP library and timm each raise their own
+            if not pretrained:
+                raise
             raise FrcnnError(
-                f"backbone {name!r} gives no feature maps for {side} px images: {first_line(error)}"
+                f"could not get the weights of backbone {name!r} from huggingface.co; connect once, or "
+                f"train from scratch with --no-pretrained ({first_line(error)})"
             ) from error
-        if pretrained:
-            try:
-                self.body = timm.create_model(name, features_only=True, pretrained=True, **options).eval()
-            except Exception as error:  # the hub client, its HTTP library and timm each raise their own
-                raise FrcnnError(
-                    f"could not get the weights of backbone {name!r} from huggingface.co; connect once, or "
-                    f"train from scratch with --no-pretrained ({first_line(error)})"
-                ) from error
+        shrunk = side / (square or side)
+        reductions = [reduction * shrunk for reduction in self.body.feature_info.reduction()]
+        # For each stride, the deepest of the maps whose own stride is nearest.
+        deepest_first = range(len(reductions))[::-1]
+        self.picks = [min(deepest_first, key=lambda i: abs(math.log2(reductions[i] / s))) for s in strides]
+        with torch.no_grad():
+            maps = self._all_maps(self._blank())
+        self.channels = [maps[pick].shape[1] for pick in self.picks]
 
     def forward(self, images: Tensor) -> list[Tensor]:
         """[B, 3, H, W] -> one [B, channels, H / stride, W / stride] for each stride."""
         height, width = images.shape[2:]
         if self.square:
-            images = F.pad(images, (0, self.square - width, 0, self.square - height))
-        maps = self._all_maps(images)
-        levels = []
-        for pick, stride in zip(self.picks, self.strides, strict=True):
-            level, size = maps[pick], (images.shape[2] // stride, images.shape[3] // stride)
-            if level.shape[2:] != size:
-                level = F.interpolate(level, size, mode="bilinear")
-            levels.append(level[:, :, : height // stride, : width // stride])
-        return levels
+            images = F.pad(images, (0, self.side - width, 0, self.side - height))
+        maps = self._all_maps(_resized(images, self.square, self.square) if self.square else images)
+        return [
+            _resized(maps[pick], images.shape[2] // s, images.shape[3] // s)[
+                :, :, : height // s, : width // s
+            ]
+            for pick, s in zip(self.picks, self.strides, strict=True)
+        ]
 
     def early_layers(self, stride: int) -> list[nn.Module]:
         """The layers that produce the maps up to `stride`, found by following the gradient."""
@@ -90,4 +103,10 @@ class Backbone(nn.Module):
 
     def _blank(self) -> Tensor:
         side = self.square or 128
-        return next(self.parameters()).new_zeros(1, 3, side, side)
+        return torch.zeros(1, 3, side, side)
+
+
+def _resized(maps: Tensor, height: int, width: int) -> Tensor:
+    return (
+        maps if maps.shape[2:] == (height, width) else F.interpolate(maps, (height, width), mode="bilinear")
+    )

@@ -35,7 +35,9 @@ class FasterRcnn(nn.Module):
         self.register_buffer("pixel_mean", 255 * torch.tensor(spec.pixel_mean), persistent=False)
         self.register_buffer("pixel_std", 255 * torch.tensor(spec.pixel_std), persistent=False)
         side = padded_side(spec.image_size)
-        self.backbone = Backbone(pretrained or spec.backbone, spec.strides, side, bool(pretrained))
+        self.backbone = Backbone(
+            pretrained or spec.backbone, spec.strides, side, spec.backbone_side, bool(pretrained)
+        )
         self.pyramid = Pyramid(self.backbone.channels, spec.channels)
         self.rpn = Rpn(spec)
         self.head = BoxHead(spec)

@@ -10,7 +10,7 @@ from torch import Tensor
 from frcnn.model.box_head import BoxHead
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.rpn import AnchorOutputs, Rpn
-from frcnn.ops.boxes import iou, take
+from frcnn.ops.boxes import take
 from frcnn.ops.matching import Truth, match
 from frcnn.ops.sampling import draw
 
@@ -19,7 +19,7 @@ ANCHOR_POSITIVE_IOU = 0.6
 ANCHOR_NEGATIVE_IOU = 0.3
 REGION_POSITIVE_IOU = 0.5
 POSITIVE_SHARE = 0.5
-SOFT, BOXW, RBOXW = 0, 0.5, 1
+HEAD_BOX_WEIGHT = 0.5
 
 
 class Losses(NamedTuple):
@@ -51,7 +51,7 @@ def _rpn_losses(outputs: AnchorOutputs, truth: Truth) -> tuple[Tensor, Tensor]:
     logits = take(outputs.logits, drawn.places)
     class_errors = F.binary_cross_entropy_with_logits(logits, drawn.positive.float(), reduction="none")
     box_errors = (take(outputs.deltas, drawn.places) - targets).abs().sum(-1)
-    return _mean(class_errors, drawn.valid), RBOXW * _mean(box_errors, drawn.positive)
+    return _mean(class_errors, drawn.valid), _mean(box_errors, drawn.positive)
 
 
 def _head_losses(
@@ -65,14 +65,11 @@ def _head_losses(
     objects = take(truth.boxes, rows)
     logits, deltas = head(maps, regions)
 
-    quality = drawn.positive.float()
-    if SOFT:
-        quality = quality * iou(head.coder.decode(deltas.detach(), regions), objects) ** SOFT
-    log_scores = logits.log_softmax(-1)
-    own_class = log_scores.gather(2, take(truth.labels, rows)[..., None])[..., 0]
-    class_errors = -(quality * own_class + (1 - quality) * log_scores[..., -1])
+    background = logits.shape[-1] - 1
+    labels = torch.where(drawn.positive, take(truth.labels, rows), background)
+    class_errors = F.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none").view_as(labels)
     box_errors = (deltas - head.coder.encode(objects, regions)).abs().sum(-1)
-    return _mean(class_errors, drawn.valid), BOXW * _mean(box_errors, drawn.positive)
+    return _mean(class_errors, drawn.valid), HEAD_BOX_WEIGHT * _mean(box_errors, drawn.positive)
 
 
 def _mean(values: Tensor, mask: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ class ModelSpec:
 
     # Architecture
     backbone: str  # a timm architecture, without its weights' tag
+    backbone_side: int | None  # set for a backbone that runs at one square size only
     strides: list[int]  # of the pyramid's maps, each twice the one before
     channels: int
     anchors: list[list[list[float]]]  # for each stride, the same number of [width, height]

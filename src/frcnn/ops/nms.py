@@ -1,10 +1,13 @@
 """Exact greedy non-maximum suppression, batched, with a fixed-shape result."""
 
+from functools import cache
+
 import torch
 import torchvision
 from torch import Tensor
 
-from frcnn.devices import can_compile
+from frcnn.console import log
+from frcnn.errors import first_line
 from frcnn.ops.boxes import take
 
 
@@ -22,12 +25,30 @@ def nms(
     return order.gather(1, places), kept
 
 
+@cache
+def triton_works(device: torch.device) -> bool:
+    """Found by trying: it takes Triton, a C compiler, Python's headers and a GPU that Triton supports."""
+    if device.type != "cuda":
+        return False
+    try:
+        from frcnn.ops.nms_triton import nms_on_device
+
+        ones = torch.ones(1, 2, dtype=torch.int64, device=device)
+        nms_on_device(torch.zeros(1, 2, 4, device=device), ones, ones.sum(1), 0.5, 2)
+    except Exception as error:
+        log.info(
+            f"Triton cannot run here, so NMS runs on the host and nothing is compiled: {first_line(error)}"
+        )
+        return False
+    return True
+
+
 # An operator of its own, so that torch.compile sees one node with fixed shapes.
 @torch.library.custom_op("frcnn::nms_sorted", mutates_args=())
 def _nms_sorted(
     boxes: Tensor, groups: Tensor, counts: Tensor, threshold: float, limit: int
 ) -> tuple[Tensor, Tensor]:
-    if can_compile(boxes.device):
+    if triton_works(boxes.device):
         from frcnn.ops.nms_triton import nms_on_device
 
         return nms_on_device(boxes, groups, counts, threshold, limit)

@@ -17,10 +17,11 @@ from frcnn.data.augment import Augmenter
 from frcnn.data.dataset import Dataset, Sample
 from frcnn.data.loader import Batch, Loader
 from frcnn.data.splitting import training_and_validation
-from frcnn.devices import can_compile, layer_dtype
+from frcnn.devices import layer_dtype
 from frcnn.errors import FrcnnError
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.losses import Losses
+from frcnn.ops.nms import triton_works
 from frcnn.training import run_folder
 from frcnn.training.plan import Plan, prepare
 from frcnn.training.run_folder import Run
@@ -32,7 +33,7 @@ from frcnn.training.validation import Validator
 _SECONDS_THAT_REPAY_COMPILING = 240
 # The speed is taken between these steps: the first ones also pay for warming up.
 _TIMED_STEPS = (3, 13)
-_SECONDS_TO_EXIT = 1.5
+_SECONDS_TO_EXIT = 2.5
 
 
 def train(
@@ -62,7 +63,14 @@ def train(
         f"Training {spec.preset} ({spec.backbone}) at {spec.image_size} px, batch {plan.batch}, "
         f"on {device} in {precision}, for {length}, into {folder}"
     )
-    return _Loop(model, plan, training, validation, settings, device, folder, started).run()
+    try:
+        return _Loop(model, plan, training, validation, settings, device, folder, started).run()
+    except torch.OutOfMemoryError:
+        raise FrcnnError(
+            f"{device} ran out of memory at batch {plan.batch}; lower the batch or imgsz"
+        ) from None
+    finally:
+        run_folder.release_if_unused(folder)
 
 
 class _Loop:
@@ -83,7 +91,8 @@ class _Loop:
         self.step = TrainStep(model, plan, device)
         augmenter = Augmenter(training, model.spec.image_size, plan.canvas, settings.flip)
         self.loader = Loader(augmenter, plan.batch, settings.seed, device)
-        if self.compile or (self.compile is None and can_compile(device)):
+        self.loader.mosaic_share = plan.mosaic_share
+        if self.compile or (self.compile is None and triton_works(device)):
             # One shape for the whole run; a mosaic at a small scale shows more than any one image.
             self.loader.least_rows = 2 * plan.most_objects
         self.validate = Validator(validation, folder / run_folder.MODEL, budget)
@@ -93,7 +102,6 @@ class _Loop:
 
     def run(self) -> Run:
         schedule, loader = self.schedule, self.loader
-        loader.mosaic_share = schedule.mosaic_share
         layout = "Training {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
         with (
             closing(loader.batches()) as batches,
@@ -123,7 +131,7 @@ class _Loop:
         schedule = self.schedule
         losses = self.step(batch, schedule.rate)
         schedule.advance()
-        self.loader.mosaic_share = schedule.mosaic_share
+        self.loader.mosaic_share = self.plan.mosaic_share if schedule.allows_mosaics else 0
         first, last = _TIMED_STEPS
         if schedule.step == first:
             self.timing_since = monotonic()
@@ -134,7 +142,7 @@ class _Loop:
         return losses
 
     def _consider_compiling(self, batch: Batch, seconds_left: float) -> None:
-        repays = can_compile(self.device) and seconds_left > _SECONDS_THAT_REPAY_COMPILING
+        repays = triton_works(self.device) and seconds_left > _SECONDS_THAT_REPAY_COMPILING
         if repays if self.compile is None else self.compile:
             log.info("Compiling the step; this takes a minute or two")
             self.step.compile(batch)

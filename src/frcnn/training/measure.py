@@ -61,6 +61,10 @@ class Measurements:
         flat = np.array(anchors, np.float32).reshape(-1, 2)
         return float(shape_iou(self.shapes * image_size, flat).max(1).mean())
 
+    def mosaic_share(self) -> float:
+        """No mosaics where the typical object would seldom fit in a tile."""
+        return 0.5 if self._object_side(0.5) < 0.3 else 0
+
     def proposals(self, preset: Preset) -> int:
         return max(preset.proposals, 3 * self.most_objects)
 

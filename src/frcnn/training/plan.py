@@ -7,9 +7,10 @@ import torch
 from frcnn.config import TrainSettings
 from frcnn.data.dataset import Sample
 from frcnn.errors import FrcnnError
-from frcnn.model.backbone import published_config
+from frcnn.model.backbone import published_config, required_side
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.spec import ModelSpec
+from frcnn.structures import padded_side
 from frcnn.training.measure import Measurements
 from frcnn.weights.presets import PRESETS, Preset
 
@@ -26,6 +27,7 @@ class Plan:
     frozen_stride: int
     regions: int
     most_objects: int
+    mosaic_share: float
 
 
 def prepare(
@@ -50,7 +52,7 @@ def prepare(
     lr = settings.lr or preset.lr
     # Batch norm makes a backbone tolerate a high rate; the others forget their pretraining at it.
     tolerant = any(isinstance(layer, torch.nn.BatchNorm2d) for layer in model.backbone.modules())
-    backbone_share = 1 if not settings.pretrained else 0.5 if tolerant else 0.15
+    backbone_share = 1 if not settings.pretrained else 0.4 if tolerant else 0.15
     return model, Plan(
         canvas=measured.canvas(model.spec.image_size),
         batch=batch,
@@ -60,6 +62,7 @@ def prepare(
         frozen_stride=preset.frozen_stride if settings.pretrained else 0,
         regions=measured.regions(preset),
         most_objects=measured.most_objects,
+        mosaic_share=measured.mosaic_share(),
     )
 
 
@@ -72,6 +75,7 @@ def _new_spec(name: str, backbone: str, classes: list[str], measured: Measuremen
         pixel_mean=list(published.mean),
         pixel_std=list(published.std),
         backbone=backbone.partition(".")[0],
+        backbone_side=required_side(backbone, padded_side(size)),
         strides=strides,
         channels=preset.channels,
         anchors=measured.anchors(size, strides),
@@ -92,7 +96,7 @@ def _adapt(
     if settings.backbone or not settings.pretrained:
         raise FrcnnError("backbone and pretrained apply to a preset; a trained model keeps its own backbone")
     size = settings.imgsz or max(old.image_size, measured.image_size(preset))
-    if trained.backbone.square:
+    if old.backbone_side:
         if settings.imgsz not in (None, old.image_size):
             raise FrcnnError(
                 f"imgsz must stay {old.image_size}: backbone {old.backbone} is built for one size"

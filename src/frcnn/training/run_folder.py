@@ -49,6 +49,13 @@ def start_run(out: Path | None, config: dict[str, Any]) -> Path:
     return folder
 
 
+def release_if_unused(folder: Path) -> None:
+    """A run that ended before its first result must not block the next try."""
+    if not (folder / MODEL).exists() and not (folder / METRICS).exists():
+        for name in (CONFIG, SPLIT):
+            (folder / name).unlink(missing_ok=True)
+
+
 def append_metrics(folder: Path, row: dict[str, float | None]) -> None:
     with (folder / METRICS).open("a", newline="") as file:
         writer = csv.writer(file)
@@ -73,4 +80,5 @@ def find_held_out(folder: Path, samples: list[Sample]) -> list[Sample]:
         return []
     with reading(path):
         held = {(entry["file"], entry["bytes"]) for entry in read_json(path)["val"]}
-    return [sample for sample in samples if _identity(sample) in held]
+    found = [sample for sample in samples if _identity(sample) in held]
+    return found if 2 * len(found) > len(held) else []  # a few shared images do not make it the same set

@@ -6,7 +6,6 @@ from time import monotonic
 
 _WARM_UP = 0.05
 _FINAL_RATE = 0.02
-_MOSAIC_SHARE = 0.5
 _MOSAIC_UNTIL = 0.8  # the run ends on pictures like those it will be given
 
 
@@ -54,5 +53,5 @@ class Schedule:
         return _FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * decayed)) / 2
 
     @property
-    def mosaic_share(self) -> float:
-        return _MOSAIC_SHARE if self.progress < _MOSAIC_UNTIL else 0
+    def allows_mosaics(self) -> bool:
+        return self.progress < _MOSAIC_UNTIL

@@ -21,7 +21,7 @@ class Preset:
 
 PRESETS = {
     "small": Preset(
-        backbone="resnet18.a1_in1k",
+        backbone="resnet18.tv_in1k",
         channels=96,
         head_width=512,
         proposals=300,

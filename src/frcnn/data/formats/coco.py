@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from frcnn.data import files
 from frcnn.data.dataset import Dataset, Kind
-from frcnn.data.formats.parsing import read_json, reading, stated_size
+from frcnn.data.formats.parsing import name_text, read_json, reading, stated_size
 from frcnn.data.formats.record import LabelFile, Record
 
 _YES = (1, "1", "true")
@@ -48,7 +48,7 @@ def read(path: str) -> CocoFile | None:
 
     with reading(path):
         listed = sorted(content["categories"], key=lambda c: (len(id_text(c["id"])), id_text(c["id"])))
-        categories = {id_text(category["id"]): str(category["name"]) for category in listed}
+        categories = {id_text(category["id"]): name_text(category["name"]) for category in listed}
         images = {
             id_text(image["id"]): Record(
                 path, str(image["file_name"]), stated_size(image.get("width"), image.get("height"))
@@ -59,22 +59,30 @@ def read(path: str) -> CocoFile | None:
             raise ValueError("two images have the same id, so their boxes cannot be told apart")
         if len(set(categories.values())) < len({str(category["name"]) for category in listed}):
             raise ValueError("two categories have the same id")
+        dropped = []
         for entry in annotations:
             if not isinstance(entry, _Annotation):
-                raise ValueError(f"annotation {entry.get('id')} lacks an image_id, a category_id or a bbox")
+                dropped.append(f"annotation {entry.get('id')} lacks an image_id, a category_id or a bbox")
+                continue
             image_id, category_id, x, y, width, height, kind, area = entry
             record, name = images.get(id_text(image_id)), categories.get(id_text(category_id))
-            if record is None or name is None:
-                missing = f"image {image_id}" if record is None else f"category {category_id}"
-                raise ValueError(f"an annotation refers to {missing}, which the file does not list")
-            record.add(name, (x, y, x + width, y + height), kind, area)
+            if name is None:
+                raise ValueError(
+                    f"an annotation refers to category {category_id}, which the file does not list"
+                )
+            if record is None:
+                dropped.append(f"an annotation refers to image {image_id}, which the file does not list")
+            else:
+                record.add(name, (x, y, x + width, y + height), kind, area)
 
         # Roboflow lists a parent of all classes as category 0.
         used = {name for record in images.values() for name in record.names}
         parents = {c.get("supercategory") for c in listed if c.get("supercategory") != c["name"]}
         classes = [name for name in categories.values() if name in used or name not in parents]
         keypoints = any(category.get("keypoints") for category in listed)
-    return CocoFile(path, classes, list(images.values()), keypoints, images=images, categories=categories)
+    return CocoFile(
+        path, classes, list(images.values()), keypoints, dropped, images=images, categories=categories
+    )
 
 
 def _compact(entry: dict[str, Any]) -> Any:

@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element
 
 from frcnn.data import files
 from frcnn.data.dataset import Kind
-from frcnn.data.formats.parsing import number, read_xml, reading, stated_size
+from frcnn.data.formats.parsing import name_text, number, read_xml, reading, stated_size
 from frcnn.data.formats.record import LabelFile, Record, bounds
 
 
@@ -64,5 +64,7 @@ def _add(record: Record, name: str, shape: Element) -> None:
         return
     flags = {part.get("name") for part in shape if (part.text or "").strip().lower() in ("true", "1")}
     record.add(
-        name, box, Kind.of(crowd=bool(flags & {"is_crowd", "iscrowd"}), difficult="difficult" in flags)
+        name_text(name),
+        box,
+        Kind.of(crowd=bool(flags & {"is_crowd", "iscrowd"}), difficult="difficult" in flags),
     )

@@ -4,7 +4,7 @@ import math
 
 from frcnn.data import files
 from frcnn.data.dataset import Kind
-from frcnn.data.formats.parsing import read_json, reading, stated_size
+from frcnn.data.formats.parsing import name_text, number, read_json, reading, stated_size
 from frcnn.data.formats.record import Record, bounds
 
 
@@ -16,15 +16,17 @@ def read(path: str) -> Record:
         size = stated_size(content.get("imageWidth"), content.get("imageHeight"))
         record = Record(path, files.stem_of(path), size)
         for shape in content["shapes"]:
-            form = shape.get("shape_type") or "polygon"
-            points = [(float(x), float(y)) for x, y in shape["points"]]
+            form = (shape.get("shape_type") or "polygon").strip().lower()
+            points = [
+                (number(str(x), "a point's x"), number(str(y), "a point's y")) for x, y in shape["points"]
+            ]
             if form == "circle":
                 (x, y), radius = points[0], math.dist(points[0], points[1])
                 points = [(x - radius, y - radius), (x + radius, y + radius)]
             elif form not in ("rectangle", "polygon", "mask", "rotation", "oriented_rectangle") or not points:
-                record.skipped += (str(form),)
+                record.skipped += (form,)
                 continue
             box = bounds([x for x, _ in points], [y for _, y in points])
             difficult = shape.get("difficult") or (shape.get("flags") or {}).get("difficult")
-            record.add(str(shape["label"]), box, Kind.of(difficult=bool(difficult)))
+            record.add(name_text(shape["label"]), box, Kind.of(difficult=bool(difficult)))
     return record

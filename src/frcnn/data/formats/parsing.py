@@ -62,6 +62,13 @@ def number(text: str | None, what: str) -> float:
     return float(text.replace(",", "."))
 
 
+def name_text(value: object) -> str:
+    """A class name, which JSON may hold as a number."""
+    if not isinstance(value, str | int) or not str(value).strip():
+        raise ValueError(f"a class is called {value!r:.40}, which is not a name")
+    return str(value)
+
+
 def stated_size(width: object, height: object) -> tuple[float, float] | None:
     """The image size that a label file gives. The image itself decides, so a bad one is no error."""
     try:

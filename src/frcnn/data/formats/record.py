@@ -36,6 +36,7 @@ class LabelFile:
     classes: list[str]
     records: list[Record]
     secondary: bool = False  # used only if no other file of its format is there
+    dropped: list[str] = field(default_factory=list)  # why, for each entry that was of no use
 
 
 def bounds(xs: Sequence[float], ys: Sequence[float]) -> tuple[float, float, float, float]:

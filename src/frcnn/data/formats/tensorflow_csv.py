@@ -19,12 +19,14 @@ def read(path: str) -> LabelFile | None:
         return None
     with reading(path):
         delimiter = max(",;\t|", key=lines[start].count)
-        rows = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+        rows = csv.reader((f"{line}\n" for line in lines[start:]), delimiter=delimiter, skipinitialspace=True)
         header = [_plain(cell) for cell in next(rows)]
         header = [name if _SYNONYMS.get(name) in header else _SYNONYMS.get(name, name) for name in header]
         for name in ("filename", "class", *_CORNERS):
             if header.count(name) != 1:
                 raise ValueError(f"line {start + 1}: the header needs exactly one column {name!r}")
+        if delimiter == ";":
+            _refuse_thousands_points(lines[start:])
         records: dict[str, Record] = {}
         for row in rows:
             try:
@@ -40,6 +42,13 @@ def read(path: str) -> LabelFile | None:
         if ends and max(ends) <= 1:
             raise ValueError("the coordinates look like fractions of the image; this format needs pixels")
     return LabelFile(path, [], list(records.values()))
+
+
+def _refuse_thousands_points(lines: list[str]) -> None:
+    """Where a spreadsheet separates with `;`, it writes one thousand as 1.000."""
+    dotted = re.findall(r'(?<![^;"\s])\d+\.\d+(?![^;",\s])', "\n".join(lines))
+    if dotted and all(re.fullmatch(r"[1-9]\d?\.\d{3}", text) for text in dotted):
+        raise ValueError(f"the point in {dotted[0]} may mark decimals or thousands; write it without")
 
 
 def _plain(text: str) -> str:

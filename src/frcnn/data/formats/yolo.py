@@ -13,10 +13,11 @@ from frcnn.errors import FrcnnError
 
 # A box may reach somewhat outside its image; a value beyond this can only be pixels.
 _LARGEST_FRACTION = 2.0
+_CLASS_LISTS = ("classes.txt", "class_names.txt", "labels.txt")
 
 
 def is_class_list(path: str) -> bool:
-    return files.suffix_of(path) in (".names", ".labels") or files.name_of(path).lower() == "classes.txt"
+    return files.suffix_of(path) in (".names", ".labels") or files.name_of(path).lower() in _CLASS_LISTS
 
 
 def read_class_list(path: str) -> list[str]:
