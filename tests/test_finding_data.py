@@ -219,13 +219,27 @@ def test_a_label_never_goes_to_an_image_of_another_split(root):
     write(root / "valid/labels/c.txt", ROW)
     dataset = load_dataset(root)
     assert contents(dataset)["train"]["c.jpg"] == []
-    assert "c.txt: no image" in reported(dataset)
+    assert "c.txt: c was not found" in reported(dataset)
 
 
-def test_two_images_for_one_label_is_an_error(root):
-    write_image(root / "train/images/a.png")
-    with pytest.raises(FrcnnError, match=r"could mean .*a\.jpg or .*a\.png"):
-        load_dataset(root)
+def test_two_images_for_one_label_are_left_out(root):
+    for suffix in ("jpg", "png"):
+        yolo_pair(root, f"train/images/c.{suffix}")
+    dataset = load_dataset(root)
+    assert contents(dataset) == BOTH
+    assert f"c could mean {root}/train/images/c.jpg or {root}/train/images/c.png" in reported(dataset)
+
+
+def test_images_labelled_in_another_format_are_not_background(tmp_path):
+    for stem, suffix, text in (
+        ("a", "xml", CAT_XML),
+        ("b", "xml", CAT_XML),
+        ("b", "txt", ""),
+        ("c", "txt", ROW),
+    ):
+        yolo_pair(tmp_path, f"{stem}.jpg", f"{stem}.{suffix}", text)
+    write(tmp_path / "classes.txt", "cat")
+    assert contents(load_dataset(tmp_path)) == {"all": {"a.jpg": CAT, "b.jpg": CAT, "c.jpg": CAT}}
 
 
 @pytest.mark.parametrize("class_list", ["labels/classes.txt", "obj.names", "images/_darknet.labels"])
@@ -289,7 +303,7 @@ def test_coco_images_are_found_by_file_name(tmp_path):
     write(tmp_path / "labels.json", cat_coco("C:\\old\\x\\1.jpg", "y/1.jpg", "y/1.png", "gone.jpg"))
     dataset = load_dataset(tmp_path)
     assert [sample.image for sample in dataset.splits["all"]] == list(map(str, images))
-    assert reported(dataset) == "labels.json: gone.jpg was not found; left out"
+    assert reported(dataset) == "labels.json: gone.jpg was not found among the images; left out"
 
 
 def test_a_broken_json_of_one_split_is_not_passed_over(tmp_path):

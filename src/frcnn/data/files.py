@@ -1,10 +1,12 @@
 """Lists a dataset's files, and reads what their names say. Paths are absolute strings, for speed."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import takewhile
+from statistics import median_high
 
 IMAGE_SUFFIXES = frozenset(
     f".{suffix}" for suffix in "avif bmp gif jfif jp2 jpeg jpg mpo pgm png ppm tif tiff webp".split()
@@ -70,6 +72,12 @@ def native(path: str) -> str:
 def shared_depth(a: str, b: str) -> int:
     """How many leading folders two paths have in common."""
     return sum(takewhile(bool, map(str.__eq__, a.split(os.sep), b.split(os.sep))))
+
+
+def not_nested(paths: list[str], images: list[str]) -> list[str]:
+    """Leaves out files that lie deeper than most images: they describe another set kept inside this one."""
+    depth = median_high(image.count(os.sep) for image in images) if images and paths else math.inf
+    return [path for path in paths if path.count(os.sep) <= depth]
 
 
 @lru_cache(maxsize=4096)

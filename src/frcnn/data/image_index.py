@@ -6,7 +6,7 @@ from collections import defaultdict
 from functools import lru_cache
 
 from frcnn.data import files
-from frcnn.errors import FrcnnError
+from frcnn.data.dataset import Problem
 
 Key = tuple[str, ...]
 
@@ -35,7 +35,8 @@ def _stem_key(name: str) -> str:
 
 class ImageIndex:
     def __init__(self, images: list[str], root: str) -> None:
-        self.root = root
+        self.images, self.root = images, root
+        self.contested: set[str] = set()  # images that one name could not tell apart
         self._keys = {image: _key(image) for image in images}
         self._tables: dict[int, dict[Key, list[str]]] = {}
 
@@ -46,8 +47,18 @@ class ImageIndex:
         """Whether the two lie in the same folder, or in folders like `labels/a` and `images/a`."""
         return _folder_key(files.folder_of(label_file)) == self._keys[image][:-1]
 
-    def find(self, name: str, source: str) -> str | None:
-        """The image that the file `source` calls `name`: a stem, a file name, or a path of any computer."""
+    def resolve(self, name: str, source: str, problems: list[Problem]) -> str | None:
+        """The one image that `name` means. If there is none, or several, that is reported."""
+        found = self.find(name, source)
+        if len(found) == 1:
+            return found[0]
+        self.contested.update(found)
+        fault = f"could mean {found[0]} or {found[1]}" if found else "was not found among the images"
+        problems.append(Problem(source, f"{name[:200]} {fault}; left out"))
+        return None
+
+    def find(self, name: str, source: str) -> list[str]:
+        """The images that best fit what the file `source` calls `name`: a stem, or any computer's path."""
         name = files.native(name)
         key = _key(os.path.normpath(os.path.join(files.folder_of(source), name)))
         found = self._by_tail(1).get(key[-1:], [])
@@ -60,7 +71,7 @@ class ImageIndex:
             image for image in found if not split or files.folder_split(image, self.root) in (split, None)
         ]
         if len(found) < 2:
-            return found[0] if found else None
+            return found
 
         split = files.named_split(source.removeprefix(self.root))
         fit = {
@@ -73,10 +84,8 @@ class ImageIndex:
             )
             for image in found
         }
-        best, second = sorted(found, key=fit.__getitem__, reverse=True)[:2]
-        if fit[best] == fit[second]:
-            raise FrcnnError(f"{source}: {name!r} could mean {best} or {second}; rename or remove one")
-        return best
+        best = max(fit.values())
+        return [image for image in found if fit[image] == best]
 
     def _by_tail(self, depth: int) -> dict[Key, list[str]]:
         if depth not in self._tables:

@@ -63,9 +63,15 @@ def read_labels(layout: Layout, problems: list[Problem]) -> Labels:
 
     chosen, *passed_over = sorted(candidates, key=preference, reverse=True) if candidates[1:] else candidates
     for other in passed_over:
-        problems.append(Problem(other.first, f"{other.format} labels are here too; {chosen.format} is used"))
+        problems.append(
+            Problem(other.first, f"{other.format} labels are here too; {chosen.format} comes first")
+        )
     if chosen.per_image:
-        return _read_per_image(chosen, layout, problems)
+        labels = Labels(chosen.format)
+        # labelImg can change format between images, and those images are not background.
+        for candidate in (chosen, *passed_over):
+            _read_per_image(candidate, layout, labels, problems)
+        return labels
     for path, error in unreadable.items():
         if files.suffix_of(path) == files.suffix_of(chosen.first):
             problems.append(Problem.from_error(path, error))
@@ -93,18 +99,19 @@ def _find_candidates(layout: Layout) -> tuple[list[_Candidate], dict[str, FrcnnE
     return [c for c in candidates.values() if c.per_image or c.per_set], unreadable
 
 
-def _read_per_image(chosen: _Candidate, layout: Layout, problems: list[Problem]) -> Labels:
-    labels = Labels(chosen.format)
-    read = {"voc": voc.read, "labelme": labelme.read, "yolo": _yolo_reader(layout, labels, problems)}[
-        chosen.format
-    ]
-    for image, path in progress(_pair_by_stem(chosen.per_image, layout, problems).items(), desc="Labels"):
+def _read_per_image(candidate: _Candidate, layout: Layout, labels: Labels, problems: list[Problem]) -> None:
+    """Adds to `labels` the images that it does not have yet."""
+    readers = {"voc": voc.read, "labelme": labelme.read, "yolo": _yolo_reader(layout, labels, problems)}
+    paired = _pair_by_stem(candidate.per_image, layout, problems if candidate.format == labels.format else [])
+    for image in labels.refused.union(image for image, _ in labels.records):
+        paired.pop(image, None)
+    for image, path in progress(paired.items(), desc="Labels"):
         try:
-            labels.records.append((image, read(path) if os.path.getsize(path) else Record(path, image)))
+            record = readers[candidate.format](path) if os.path.getsize(path) else Record(path, image)
+            labels.records.append((image, record))
         except FrcnnError as error:
             labels.refused.add(image)
             problems.append(Problem.from_error(path, error))
-    return labels
 
 
 def _pair_by_stem(paths: list[str], layout: Layout, problems: list[Problem]) -> dict[str, str]:
@@ -112,11 +119,11 @@ def _pair_by_stem(paths: list[str], layout: Layout, problems: list[Problem]) -> 
     paired: dict[str, str] = {}
     for path in paths:
         stem = files.stem_of(path)
-        image = layout.index.find(stem, path)
-        if image is None:
-            if not files.named_split(stem) and not stem.lower().startswith(("readme", "license")):
-                problems.append(Problem(path, "no image of the set has this name; left out"))
-        elif (rival := paired.setdefault(image, path)) != path:
+        is_note = stem.lower() in files.SPLIT_WORDS or stem.lower().startswith(("readme", "license"))
+        if is_note and not layout.index.has_stem_of(path):
+            continue
+        image = layout.index.resolve(stem, path, problems)
+        if image and (rival := paired.setdefault(image, path)) != path:
             if layout.index.mirrors(path, image) and not layout.index.mirrors(rival, image):
                 paired[image], path = path, rival
             problems.append(Problem(path, f"{image} takes its labels from {paired[image]}; left out"))
@@ -155,16 +162,12 @@ def _pair_per_set(chosen: _Candidate, layout: Layout, problems: list[Problem]) -
         labels.classes += file.classes
         split = files.named_split(file.path.removeprefix(layout.root))
         problems += [Problem(file.path, f"{fault}; dropped") for fault in file.dropped]
-        missing = []
+        misses: list[Problem] = []
         for record in file.records:
             record.split = record.split or split
-            if image := layout.index.find(record.image, file.path):
+            if image := layout.index.resolve(record.image, file.path, misses):
                 labels.records.append((image, record))
-            else:
-                missing.append(record.image)
-        if missing and len(missing) == len(file.records):
-            message = f"none of its images, such as {missing[0]}, is under {layout.root}; left out"
-            problems.append(Problem(file.path, message))
-        else:
-            problems += [Problem(file.path, f"{name} was not found; left out") for name in missing]
+        if len(misses) == len(file.records) > 1:
+            misses = [Problem(file.path, f"none of its images is under {layout.root}: {misses[0].message}")]
+        problems += misses
     return labels

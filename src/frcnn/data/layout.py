@@ -1,17 +1,15 @@
 """Works out which files make up a dataset, and which images belong to which split."""
 
-import math
 import os
 from dataclasses import dataclass, field
 from functools import cached_property
-from statistics import median_high
 
 from frcnn.data import files
 from frcnn.data.data_yaml import DataYaml, list_images, list_label_files, read_data_yaml
 from frcnn.data.dataset import Problem
-from frcnn.data.formats.parsing import read_lines
 from frcnn.data.formats.yolo import is_class_list
 from frcnn.data.image_index import ImageIndex
+from frcnn.data.split_lists import read_image_list, read_split_lists
 from frcnn.errors import FrcnnError
 
 _USUAL_YAML_STEMS = ("data", "dataset")
@@ -82,7 +80,7 @@ def _from_folder(root: str, problems: list[Problem], config: DataYaml | None = N
         config, class_lists = _names_from_above(root)
         others += class_lists
     layout = Layout(root, images, others, config)
-    layout.listed = _read_split_lists(layout, problems)
+    layout.listed = read_split_lists(others, layout.index, problems)
     return layout
 
 
@@ -97,15 +95,9 @@ def _names_from_above(root: str) -> tuple[DataYaml | None, list[str]]:
     return None, []
 
 
-def _not_nested(paths: list[str], images: list[str]) -> list[str]:
-    """Leaves out files that lie deeper than most images: they describe another set kept inside this one."""
-    depth = median_high(image.count(os.sep) for image in images) if images and paths else math.inf
-    return [path for path in paths if path.count(os.sep) <= depth]
-
-
 def _governing_yaml(images: list[str], others: list[str]) -> DataYaml | None:
     """The folder's `data.yaml`."""
-    paths = _not_nested([path for path in others if files.suffix_of(path) in (".yaml", ".yml")], images)
+    paths = files.not_nested([p for p in others if files.suffix_of(p) in (".yaml", ".yml")], images)
     usual = [path for path in paths if files.stem_of(path).lower() in _USUAL_YAML_STEMS]
     configs = []
     for path in usual or paths:
@@ -118,50 +110,3 @@ def _governing_yaml(images: list[str], others: list[str]) -> DataYaml | None:
     if len(found) > 1 and found[0].path.count(os.sep) == found[1].path.count(os.sep):
         raise FrcnnError(f"{found[0].path} and {found[1].path} both describe a dataset; name the one to use")
     return found[0] if found else None
-
-
-def _read_split_lists(layout: Layout, problems: list[Problem]) -> dict[str, list[str]]:
-    """VOC's `ImageSets/Main/train.txt` and Darknet's `train.txt`: one image a line."""
-    paths = [path for path in layout.others if files.stem_of(path).lower() in files.SPLIT_WORDS]
-    paths = [path for path in paths if files.suffix_of(path) == ".txt" and not layout.index.has_stem_of(path)]
-    # VOC has lists for other tasks too, such as ImageSets/Segmentation.
-    voc = [path for path in paths if f"{os.sep}ImageSets{os.sep}" in path.removeprefix(layout.root)]
-    main = [path for path in voc if files.name_of(files.folder_of(path)) in ("Main", "ImageSets")]
-    lists = {
-        path: files.stem_of(path).lower()
-        for path in main or _not_nested([p for p in paths if p not in voc], layout.images)
-    }
-    lists |= _darknet_lists(
-        _not_nested([p for p in layout.others if files.suffix_of(p) == ".data"], layout.images)
-    )
-    named: dict[str, list[str]] = {}
-    for path, word in lists.items():
-        key = word if word == "trainval" else files.SPLIT_WORDS[word]
-        named.setdefault(key, []).extend(read_image_list(path, layout.index, problems))
-    # trainval is the other two together: it only adds what they leave out.
-    taken = {image for key in ("train", "val") for image in named.get(key, [])}
-    rest = [image for image in named.pop("trainval", []) if image not in taken]
-    named.setdefault("val" if named.get("train") and not named.get("val") else "train", []).extend(rest)
-    return {split: images for split, images in named.items() if images}
-
-
-def _darknet_lists(paths: list[str]) -> dict[str, str]:
-    """The lists that an `obj.data` names in lines like `valid = data/test.txt`, with their splits."""
-    lists: dict[str, str] = {}
-    for path in paths:
-        for key, _, value in (line.partition("=") for line in read_lines(path)):
-            beside = os.path.join(files.folder_of(path), files.name_of(files.native(value)))
-            if key.strip() in files.SPLIT_WORDS and os.path.isfile(beside):
-                lists.setdefault(beside, key.strip())
-    return lists
-
-
-def read_image_list(path: str, index: ImageIndex, problems: list[Problem]) -> list[str]:
-    images = []
-    for line in filter(str.strip, read_lines(path)):
-        # Some lists go on after the image, with a flag or the label file.
-        if image := index.find(line, path) or index.find(line.split()[0], path):
-            images.append(image)
-        else:
-            problems.append(Problem(path, f"{line.strip()[:200]} was not found; left out"))
-    return images

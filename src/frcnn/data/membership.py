@@ -25,8 +25,9 @@ def assign_splits(layout: Layout, labels: Labels, problems: list[Problem]) -> di
         _report_folders(list(loose), "in no split", problems)
 
     splits = {}
+    unusable = labels.refused | layout.index.contested.difference(image for image, _ in labels.records)
     for split in SPLITS:
-        images = {image: r for image, r in members.get(split, {}).items() if image not in labels.refused}
+        images = {image: r for image, r in members.get(split, {}).items() if image not in unusable}
         unlabelled = [image for image, record in images.items() if record is None]
         if unlabelled and len(unlabelled) == len(images):
             message = f"the {split} split has no labels; it serves prediction only"
