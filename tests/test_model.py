@@ -6,6 +6,7 @@ from frcnn import FrcnnError
 from frcnn.devices import autocast
 from frcnn.model.backbone import Backbone, required_side
 from frcnn.model.losses import compute_losses
+from frcnn.model.objective import Objective
 
 OBJECTS = [[[10, 10, 50, 60], [70, 20, 120, 60], [60, 70, 80, 90]], [[30, 30, 90, 80]]]
 
@@ -19,7 +20,7 @@ def images(count=2):
 def losses_and_gradients(truth, dtype=torch.float32):
     model = tiny_model().train()
     with autocast(torch.device("cpu"), dtype):
-        losses = torch.stack(compute_losses(model, images(), truth, 32))
+        losses = torch.stack(compute_losses(model, images(), truth, Objective(regions=32)))
     losses.sum().backward()
     return losses, [parameter.grad for parameter in model.parameters()]
 

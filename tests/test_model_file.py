@@ -9,7 +9,6 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from frcnn import Detector, FrcnnError
-from frcnn.inference import predictor
 from frcnn.weights.model_file import FORMAT_VERSION, load_model, save_model
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -29,9 +28,8 @@ def test_a_model_comes_back_whole_without_a_network(saved, monkeypatch):
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_file_of_each_released_version_gives_its_detections(version, monkeypatch):
-    monkeypatch.setattr(predictor, "layer_dtype", lambda device: torch.float32)
-    found = Detector(FIXTURES / f"format-{version}.safetensors", "cpu").predict(
+def test_a_file_of_each_released_version_gives_its_detections(version):
+    found = Detector(FIXTURES / f"format-{version}.safetensors", "cpu", precision="float32").predict(
         FIXTURES / "shapes.png", conf=0.2
     )
     expected = json.loads((FIXTURES / f"format-{version}.json").read_text())["detections"]

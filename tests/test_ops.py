@@ -40,7 +40,7 @@ def test_boxes_without_area_encode_to_finite_values():
 
 
 def test_anchors_are_centred_on_cells_row_by_row():
-    anchors = anchor_grid(torch.tensor([[4.0, 2.0], [8.0, 8.0]]), stride=8, rows=2, columns=3)
+    anchors = anchor_grid(torch.tensor([[4.0, 2.0], [8.0, 8.0]]), image=(24, 16), cells=(3, 2))
     assert anchors.shape == (12, 4)
     assert anchors[[0, 1, 2, 6]].tolist() == [[2, 3, 6, 5], [0, 0, 8, 8], [10, 3, 14, 5], [2, 11, 6, 13]]
 
@@ -97,7 +97,8 @@ def test_levels_follow_the_fpn_paper():
     assert pyramid_level(boxes, [4, 8, 16, 32]).tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
 
 
-def test_roi_align_and_its_gradient_equal_torchvision(seed):
+@pytest.mark.parametrize("aligned", [True, False])
+def test_roi_align_and_its_gradient_equal_torchvision(seed, aligned):
     strides = [4, 8, 16]
     maps = [torch.randn(2, 5, 192 // s, 256 // s, requires_grad=True) for s in strides]
     boxes = random_boxes(2, 40, field=240, largest=330) - 30  # some reach far outside
@@ -105,11 +106,11 @@ def test_roi_align_and_its_gradient_equal_torchvision(seed):
     levels = pyramid_level(boxes, strides)
     assert len(levels.unique()) == 3
     by_level = [
-        torchvision.ops.roi_align(level, list(boxes), 7, 1 / stride, sampling_ratio=2, aligned=True)
+        torchvision.ops.roi_align(level, list(boxes), 7, 1 / stride, sampling_ratio=2, aligned=aligned)
         for level, stride in zip(maps, strides, strict=True)
     ]
     expected = torch.stack(by_level)[levels.flatten(), torch.arange(80)].view(2, 40, 5, 7, 7).movedim(2, -1)
-    ours = roi_align(maps, strides, boxes, 7)
+    ours = roi_align(maps, strides, boxes, 7, aligned)
     torch.testing.assert_close(ours, expected, atol=1e-4, rtol=0)
     upstream = torch.randn_like(ours)
     gradients = [torch.autograd.grad(output, maps, upstream) for output in (ours, expected)]

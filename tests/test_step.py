@@ -1,5 +1,7 @@
 """The training step: no host reads, no loop over images, and no damage from a bad batch."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from helpers import tiny_model, truth_of
@@ -7,22 +9,17 @@ from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTens
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from frcnn.data.loader import Batch
-from frcnn.training import step as step_module
+from frcnn.devices import choose_hardware
+from frcnn.model.faster_rcnn import FasterRcnn
+from frcnn.model.objective import Objective
 from frcnn.training.plan import Plan
 from frcnn.training.step import TrainStep
+from frcnn.weights.presets import PRESETS, Recipe
+from frcnn.weights.transfer import preset_spec
 
 CPU = torch.device("cpu")
-PLAN = Plan(
-    (64, 64),
-    2,
-    epochs=1,
-    lr=1e-3,
-    backbone_lr=1e-3,
-    frozen_stride=2,
-    regions=16,
-    most_objects=2,
-    mosaic_share=0,
-)
+RECIPE = Recipe(objective=Objective(regions=16), batch=2, steps=1, lr=1e-3, frozen_stride=2)
+PLAN = Plan(RECIPE, epochs=1, backbone_lr=1e-3, canvas=(64, 64), most_objects=2, mosaic_share=0)
 READS = ("_local_scalar_dense", "nonzero", "masked_select", "unique", "equal", "is_nonzero", "lift_fresh")
 
 
@@ -42,7 +39,7 @@ class Recorder(TorchDispatchMode):
 
 
 def operators_of_a_step(count):
-    step, batch = TrainStep(tiny_model(), PLAN, CPU), batch_of(count)
+    step, batch = TrainStep(tiny_model(), PLAN, CPU, torch.bfloat16), batch_of(count)
     step(batch, 1.0)  # makes the optimiser's state
     with Recorder() as recorder:
         step(batch, 1.0)
@@ -51,14 +48,26 @@ def operators_of_a_step(count):
 
 def test_the_whole_step_runs_on_tensors_that_hold_no_values():
     """A fake tensor has a shape and nothing else, so any read on the host raises."""
-    step, batch = TrainStep(tiny_model(), PLAN, CPU), batch_of()
+    step, batch = TrainStep(tiny_model(), PLAN, CPU, torch.bfloat16), batch_of()
     step(batch, 1.0)
     with FakeTensorMode(allow_non_fake_inputs=True) as mode:
-        fake = torch.utils._pytree.tree_map(mode.from_tensor, batch)
+        fake = batch.map(mode.from_tensor)
         losses = step(fake, 1.0)
         assert losses.shape == (4,)
         with pytest.raises(DataDependentOutputException):
             losses[0].item()
+
+
+@pytest.mark.parametrize("preset", ["resnet50-fpn-v2", "mobilenet-fpn", "vgg16", "rpn-vgg16"])
+def test_the_reference_presets_step_on_such_tensors_too(preset):
+    spec = replace(preset_spec(preset), classes=["a", "b"], head_width=PRESETS[preset].spec.head_width and 8)
+    model = FasterRcnn(replace(spec, anchors=spec.anchors or [[[20, 20]]]))
+    step, batch = (
+        TrainStep(model, replace(PLAN, recipe=PRESETS[preset].recipe), CPU, torch.float32),
+        batch_of(),
+    )
+    with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+        assert step(batch.map(mode.from_tensor), 1.0).shape == (4,)
 
 
 def test_the_step_calls_no_operator_that_waits_for_a_device():
@@ -72,7 +81,7 @@ def test_the_step_calls_the_same_operators_whatever_the_batch_size():
 
 
 def test_the_losses_compile_to_one_graph_with_the_same_result():
-    step, batch = TrainStep(tiny_model(), PLAN, CPU), batch_of()
+    step, batch = TrainStep(tiny_model(), PLAN, CPU, torch.bfloat16), batch_of()
     results = []
     for compute in (step.losses, torch.compile(step.losses, fullgraph=True, backend="aot_eager")):
         torch.manual_seed(0)
@@ -86,16 +95,15 @@ def test_a_failed_compilation_leaves_the_eager_step(monkeypatch, capsys):
         raise RuntimeError("no compiler")
 
     monkeypatch.setattr(torch, "compile", lambda *args, **kwargs: broken)
-    step = TrainStep(tiny_model(), PLAN, CPU)
+    step = TrainStep(tiny_model(), PLAN, CPU, torch.bfloat16)
     step.compile(batch_of())
     assert "runs eagerly: no compiler" in capsys.readouterr().err
     assert step(batch_of(), 1.0).isfinite().all()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
-def test_each_precision_lowers_the_loss_and_leaves_frozen_layers_alone(dtype, monkeypatch):
-    monkeypatch.setattr(step_module, "layer_dtype", lambda device: dtype)
-    step, batch = TrainStep(tiny_model(), PLAN, CPU), batch_of()
+def test_each_precision_lowers_the_loss_and_leaves_frozen_layers_alone(dtype):
+    step, batch = TrainStep(tiny_model(), PLAN, CPU, dtype), batch_of()
     stem = step.model.backbone.body.bn1
     before = {name: value.clone() for name, value in stem.state_dict().items()}
     losses = [step(batch, 1.0).sum() for _ in range(25)]
@@ -105,7 +113,7 @@ def test_each_precision_lowers_the_loss_and_leaves_frozen_layers_alone(dtype, mo
 
 
 def test_a_loss_that_is_not_finite_is_shown_and_changes_no_weight():
-    step, batch = TrainStep(tiny_model(), PLAN, CPU), batch_of()
+    step, batch = TrainStep(tiny_model(), PLAN, CPU, torch.bfloat16), batch_of()
     step(batch, 1.0)
     before = [parameter.clone() for parameter in step.parameters]
     step.model.head.hidden.register_forward_hook(lambda layer, inputs, output: output * torch.nan)
@@ -117,7 +125,7 @@ def test_a_loss_that_is_not_finite_is_shown_and_changes_no_weight():
 @pytest.mark.parametrize("compiled", [False, True])
 def test_on_a_gpu_the_step_learns_and_never_synchronises(compiled):
     device = torch.device("cuda", 0)
-    step, batch = TrainStep(tiny_model(), PLAN, device), batch_of().to(device)
+    step, batch = TrainStep(tiny_model(), PLAN, *choose_hardware(0, None)), batch_of().to(device)
     first = step(batch, 1.0)
     assert not compiled or step.compile(batch)
     torch.cuda.set_sync_debug_mode("error")

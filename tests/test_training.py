@@ -101,7 +101,7 @@ def test_a_timed_schedule_runs_its_whole_course_despite_pauses_and_slowdowns(ste
     schedule = Schedule(steps, deadline=110, clock=lambda: now[0])
     schedule.reserve = 5
     while not schedule.finished:
-        rates.append(schedule.rate)
+        rates.append(schedule.rate())
         now[0] += 0.1 if now[0] < 60 else 0.3
         schedule.advance()
         if schedule.step % 150 == 0:
@@ -144,8 +144,8 @@ def test_size_pyramid_and_limits_follow_the_data():
     assert (large.strides(320), tiny.strides(512)) == ([8, 16, 32], [4, 8, 16, 32])
     assert (large.mosaic_share(), tiny.mosaic_share()) == (0, 0.5)
     assert large.canvas(512) == (512, 384)
-    assert (large.max_detections(), large.proposals(small)) == (100, small.proposals)
-    assert min(tiny.max_detections(), tiny.proposals(small), tiny.regions(small)) > 900
+    assert (large.max_detections(), large.proposals(300)) == (100, 300)
+    assert min(tiny.max_detections(), tiny.proposals(300), tiny.regions(128)) > 900
     for measured in (large, tiny):
         assert measured.anchor_fit(512, measured.anchors(512, measured.strides(512))) > 0.85
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from frcnn.report.anchor_fit import anchors
     from frcnn.structures import Detections
     from frcnn.training.run_folder import Run
+    from frcnn.weights.importing import import_model
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "anchors",
     "check",
     "convert",
+    "import_model",
     "save_labels",
     "score_results",
 ]
@@ -38,6 +40,7 @@ _HOMES = {
     "anchors": "frcnn.report.anchor_fit",
     "check": "frcnn.data.check",
     "convert": "frcnn.data.convert",
+    "import_model": "frcnn.weights.importing",
     "save_labels": "frcnn.data.convert",
     "score_results": "frcnn.metrics.results_file",
 }

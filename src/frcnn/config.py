@@ -63,6 +63,13 @@ class TrainSettings(Settings):
     lr: float | None = setting(
         None, float, "peak learning rate (default: the preset's)", "X", least=1e-8, most=1
     )
+    positive_iou: float | None = setting(
+        None, float, "IoU from which an anchor is an object", "X", least=0.01, most=1
+    )
+    negative_iou: float | None = setting(
+        None, float, "IoU below which an anchor is background", "X", least=0.01, most=1
+    )
+    box_weight: float | None = setting(None, float, "weight of the box losses (default: 1)", "X", most=1000)
     backbone: str | None = setting(None, str, "a timm model in place of the preset's backbone", "NAME")
     pretrained: bool = setting(True, bool, "start from the backbone's ImageNet weights (default: on)")
     flip: bool = setting(True, bool, "mirror images; turn off if that changes a class (default: on)")
@@ -75,7 +82,17 @@ class TrainSettings(Settings):
 
 
 @dataclass(frozen=True)
-class ValSettings(Settings):
+class DetectSettings(Settings):
+    nms: float | None = setting(
+        None, float, "overlap above which a result suppresses another (default: the model's)", "X", most=1
+    )
+    top: int | None = setting(
+        None, int, "take this many proposals by score, without NMS", "N", least=1, most=20000
+    )
+
+
+@dataclass(frozen=True)
+class ScoreSettings(Settings):
     split: str | None = setting(None, str, "train, val, test or all (default: val, if there is one)", "NAME")
     iou: float = setting(
         0.5, float, "overlap that the VOC scores require (default: 0.5)", "X", least=0.01, most=1
@@ -83,7 +100,19 @@ class ValSettings(Settings):
 
 
 @dataclass(frozen=True)
-class PredictSettings(Settings):
+class ValSettings(DetectSettings, ScoreSettings):
+    devkit: Path | None = setting(None, Path, "also write the VOC devkit's comp4_det files here", "DIR")
+
+
+@dataclass(frozen=True)
+class ImportSettings(Settings):
+    imgsz: int | None = setting(
+        None, int, "long side that it was trained at, if not the usual", "N", least=64, most=8192
+    )
+
+
+@dataclass(frozen=True)
+class PredictSettings(DetectSettings):
     conf: float = setting(0.5, float, "lowest score to keep (default: 0.5)", "X", most=1)
 
 

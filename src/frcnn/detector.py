@@ -16,15 +16,17 @@ from frcnn.config import PredictSettings, TrainSettings, ValSettings
 from frcnn.console import log
 from frcnn.data.dataset import Dataset
 from frcnn.data.discovery import load_dataset
-from frcnn.devices import choose_device, keep_freed_memory
+from frcnn.devices import choose_hardware, keep_freed_memory
 from frcnn.errors import FrcnnError, did_you_mean
 from frcnn.inference.predictor import Predictor
 from frcnn.inference.sources import expand, is_folder
+from frcnn.metrics.devkit import devkit_files, write_devkit
 from frcnn.metrics.scores import Scores, score
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.structures import Detections, ImageLike
 from frcnn.training import loop, run_folder
 from frcnn.training.run_folder import Run
+from frcnn.weights.from_torchvision import fetch_coco
 from frcnn.weights.model_file import load_model
 from frcnn.weights.presets import PRESETS, default_preset
 
@@ -32,17 +34,29 @@ from frcnn.weights.presets import PRESETS, default_preset
 class Detector:
     """A preset to train, or a trained model. Settings are keywords, named as on the command line."""
 
-    def __init__(self, model: str | Path | None = None, device: str | int | None = None) -> None:
-        """`model` is `small`, `base`, a model file or a run's folder; the default suits the device."""
-        self.device = choose_device(device)
+    def __init__(
+        self,
+        model: str | Path | None = None,
+        device: str | int | None = None,
+        *,
+        weights: str | None = None,
+        precision: str | None = None,
+    ) -> None:
+        """`model` is a preset's name, a model file or a run's folder; the default suits the device."""
+        self._hardware = choose_hardware(device, precision)
+        self.device = self._hardware.device
         if self.device.type == "cpu":
             keep_freed_memory()
         self.path: Path | None = None
-        self._model: str | FasterRcnn = default_preset(self.device.type)
-        if isinstance(model, str) and model in PRESETS:
-            self._model = model
-        elif model is not None:
-            self._load(Path(model).expanduser())
+        self._model: str | FasterRcnn = str(model or default_preset(self.device.type))
+        if weights not in (None, "coco"):
+            raise FrcnnError(
+                f"weights can only be coco, not {weights!r}; a model file goes in place of the preset"
+            )
+        if weights:
+            self._model = fetch_coco(self._model).to(self.device)
+        elif self._model not in PRESETS or isinstance(model, Path):
+            self._load(Path(self._model).expanduser())
 
     @property
     def classes(self) -> list[str]:
@@ -56,22 +70,20 @@ class Detector:
         started = started or monotonic()
         chosen = TrainSettings.from_keywords(settings)
         run_folder.require_free(chosen.out)
-        run = loop.train(self._model, load_dataset(data, chosen.val), chosen, self.device, started)
+        run = loop.train(self._model, load_dataset(data, chosen.val), chosen, self._hardware, started)
         self._load(run.model)
         return run
 
     def val(self, data: str | Path, **settings: Any) -> Scores:
         """Scores the model on one split of `data`. Classes are matched by name."""
-        chosen, known = ValSettings.from_keywords(settings), self.classes
-        dataset = load_dataset(data)
-        unknown = [name for name in dataset.classes if name not in known]
-        if len(unknown) == len(dataset.classes):
-            raise FrcnnError(f"{data}: none of its classes {unknown[:5]} is among the model's {known[:5]}")
-        if unknown:
-            log.warning(f"The model does not know {', '.join(unknown)}, so their objects count as missed")
-        dataset = self._with_held_out(dataset.with_classes(known + unknown))
+        chosen = ValSettings.from_keywords(settings)
+        dataset = self._with_held_out(self._in_own_classes(data))
         split, samples = dataset.split_to_score(chosen.split)
-        return score(samples, list(self._predictor.for_scoring(samples)), dataset.classes, split, chosen.iou)
+        paths = devkit_files(chosen.devkit, split, dataset.classes) if chosen.devkit else None
+        found = list(self._predictor.for_scoring(samples, chosen))
+        if paths:
+            write_devkit(paths, found)
+        return score(samples, found, dataset.classes, split, chosen.iou)
 
     @overload
     def predict(self, source: str | Path, **settings: Any) -> Any: ...
@@ -93,7 +105,8 @@ class Detector:
     ) -> Iterator[Detections]:
         """Like `predict`, one result at a time. With `on_error`, an unreadable image is passed over."""
         sources: Any = [source] if _is_one(source) else source
-        return self._predictor.stream(expand(sources), PredictSettings.from_keywords(settings).conf, on_error)
+        chosen = PredictSettings.from_keywords(settings)
+        return self._predictor.stream(expand(sources), chosen.conf, chosen, on_error)
 
     def _load(self, path: Path) -> None:
         path = path / run_folder.MODEL if path.is_dir() else path
@@ -112,7 +125,21 @@ class Detector:
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return Predictor(self._trained())
+        return Predictor(self._trained(), self._hardware.dtype)
+
+    def _in_own_classes(self, data: str | Path) -> Dataset:
+        """The dataset with the model's classes first, and in their order."""
+        known, dataset = self.classes, load_dataset(data)
+        if self._trained().head is None:
+            if len(dataset.classes) > 1:
+                log.warning("This model finds objects without naming them, so all classes are scored as one")
+            return dataset.as_one_class(known[0])
+        unknown = [name for name in dataset.classes if name not in known]
+        if len(unknown) == len(dataset.classes):
+            raise FrcnnError(f"{data}: none of its classes {unknown[:5]} is among the model's {known[:5]}")
+        if unknown:
+            log.warning(f"The model does not know {', '.join(unknown)}, so their objects count as missed")
+        return dataset.with_classes(known + unknown)
 
     def _with_held_out(self, dataset: Dataset) -> Dataset:
         """Restores the split that training made, lest a set without one be scored on what it taught."""

@@ -3,13 +3,26 @@
 import ctypes
 import platform
 from functools import cache
+from typing import NamedTuple
 
 import torch
 
 from frcnn.errors import FrcnnError
 
 
-def choose_device(name: str | int | None) -> torch.device:
+class Hardware(NamedTuple):
+    device: torch.device
+    dtype: torch.dtype  # of convolutions and linear layers; geometry is always float32
+
+
+def choose_hardware(device: str | int | None, precision: str | None) -> Hardware:
+    if precision not in (None, "auto", "float32"):
+        raise FrcnnError(f"precision must be auto or float32, not {precision!r}")
+    chosen = _choose_device(device)
+    return Hardware(chosen, torch.float32 if precision == "float32" else _fastest_dtype(chosen))
+
+
+def _choose_device(name: str | int | None) -> torch.device:
     """`cpu`, `cuda`, `cuda:1`, `1` or `mps`. With no name, a CUDA GPU if there is one."""
     text = ("cuda" if torch.cuda.is_available() else "cpu") if name is None else str(name).strip().lower()
     kind, _, number = (f"cuda:{text}" if text.isdecimal() else text).partition(":")
@@ -21,8 +34,7 @@ def choose_device(name: str | int | None) -> torch.device:
     return torch.device(kind, int(number or 0)) if kind == "cuda" else torch.device(kind)
 
 
-def layer_dtype(device: torch.device) -> torch.dtype:
-    """The fastest type for convolutions and linear layers here. Geometry is always float32."""
+def _fastest_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         major, _ = torch.cuda.get_device_capability(device)
         return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32

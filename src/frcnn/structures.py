@@ -1,5 +1,6 @@
 """What a prediction returns, and the sizes that images take on their way to the network."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Pixels = NDArray[np.uint8]
+Sizing = Callable[[int, int], tuple[int, int]]  # from an image's width and height to new ones
 ImageLike = str | Path | Image.Image | NDArray[Any]
 
 COARSEST_STRIDE = 32
@@ -23,10 +25,13 @@ def padded_side(side: float) -> int:
     return int(-(-side // COARSEST_STRIDE)) * COARSEST_STRIDE
 
 
-def fitted_size(width: int, height: int, long_side: int) -> tuple[int, int]:
-    """Width and height once the longer of them is `long_side`."""
-    scale = long_side / max(width, height)
-    return max(1, round(width * scale)), max(1, round(height * scale))
+def fitted_size(
+    width: int, height: int, long_side: int, short_side: int | None = None, floor: bool = False
+) -> tuple[int, int]:
+    """Width and height at the largest scale that keeps both sides within their limits."""
+    scale = min(long_side / max(width, height), (short_side or long_side) / min(width, height))
+    width, height = (max(1, int(side * scale) if floor else round(side * scale)) for side in (width, height))
+    return width, height
 
 
 @dataclass(frozen=True, eq=False)

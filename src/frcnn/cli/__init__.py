@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from time import monotonic
 
 from frcnn import __version__
-from frcnn.cli import anchors, check, convert, demo, predict, train, val
+from frcnn.cli import anchors, check, convert, demo, import_model, predict, train, val
 from frcnn.cli.arguments import Parser, print_error
 from frcnn.errors import FrcnnError, first_line
 
@@ -18,6 +18,7 @@ _COMMANDS = {
     "check": check,
     "anchors": anchors,
     "convert": convert,
+    "import": import_model,
     "demo": demo,
 }
 

@@ -6,6 +6,7 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from dataclasses import fields
 from typing import Any, NoReturn
 
+import frcnn
 from frcnn.config import Settings
 from frcnn.console import print_line
 
@@ -26,7 +27,7 @@ def add_settings(parser: ArgumentParser, settings: type[Settings]) -> None:
     for entry in fields(settings):
         kind, metavar = entry.metadata["kind"], entry.metadata["metavar"]
         how: Any = {"action": BooleanOptionalAction} if kind is bool else {"type": kind, "metavar": metavar}
-        parser.add_argument(f"--{entry.name}", help=entry.metadata["help"], **how)
+        parser.add_argument(f"--{entry.name.replace('_', '-')}", help=entry.metadata["help"], **how)
 
 
 def given_settings(args: Namespace, settings: type[Settings]) -> dict[str, Any]:
@@ -45,6 +46,21 @@ def add_device(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--device", metavar="D", help="cpu, cuda, a GPU's number, or mps (default: cuda or cpu)"
     )
+
+
+def add_detector(parser: ArgumentParser) -> None:
+    """The options that, with a model's name, make a `Detector`."""
+    parser.add_argument(
+        "--weights", choices=["coco"], help="torchvision's COCO weights, for its three presets"
+    )
+    parser.add_argument(
+        "--precision", choices=["auto", "float32"], help="of the layers (default: the fastest)"
+    )
+    add_device(parser)
+
+
+def make_detector(args: Namespace) -> "frcnn.Detector":
+    return frcnn.Detector(args.model, args.device, weights=args.weights, precision=args.precision)
 
 
 def add_json(parser: ArgumentParser) -> None:

@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--save", choices=arguments.WRITABLE, help="write a labelled dataset, not pictures")
     arguments.add_settings(parser, PredictSettings)
-    arguments.add_device(parser)
+    arguments.add_detector(parser)
     arguments.add_json(parser)
 
 
@@ -29,7 +29,7 @@ def run(args: Namespace) -> int:
 
     settings = arguments.given_settings(args, PredictSettings)
     images = list(expand(args.sources))
-    detector = frcnn.Detector(args.model, args.device)
+    detector = arguments.make_detector(args)
     done = objects = 0
 
     def predictions() -> "Iterator[frcnn.Detections]":

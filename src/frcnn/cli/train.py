@@ -2,7 +2,6 @@
 
 from argparse import ArgumentParser, Namespace
 
-import frcnn
 from frcnn.cli import arguments
 from frcnn.config import TrainSettings
 
@@ -12,14 +11,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--model",
         metavar="NAME",
-        help="small (default on a CPU), base (on a GPU), or a model file to fine-tune",
+        help="small (default on a CPU), base (on a GPU), vgg16, rpn-vgg16, resnet50-fpn, resnet50-fpn-v2, "
+        "mobilenet-fpn, or a model file to fine-tune",
     )
     arguments.add_settings(parser, TrainSettings)
-    arguments.add_device(parser)
+    arguments.add_detector(parser)
     arguments.add_json(parser)
 
 
 def run(args: Namespace) -> None:
     settings = arguments.given_settings(args, TrainSettings)
-    detector = frcnn.Detector(args.model, args.device)
+    detector = arguments.make_detector(args)
     arguments.print_result(detector.train(args.data, started=args.started, **settings), args)

@@ -13,14 +13,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     arguments.add_data(parser)
     arguments.add_settings(parser, ValSettings)
-    arguments.add_device(parser)
+    arguments.add_detector(parser)
     arguments.add_json(parser)
 
 
 def run(args: Namespace) -> None:
     settings = arguments.given_settings(args, ValSettings)
     if args.model.lower().endswith(".json"):
-        scores = frcnn.score_results(args.model, args.data, **settings)
+        given = {name: value for name, value in settings.items() if value is not None}
+        scores = frcnn.score_results(args.model, args.data, **given)
     else:
-        scores = frcnn.Detector(args.model, args.device).val(args.data, **settings)
+        scores = arguments.make_detector(args).val(args.data, **settings)
     arguments.print_result(scores, args)

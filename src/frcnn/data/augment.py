@@ -8,7 +8,7 @@ from PIL import Image
 
 from frcnn.data.dataset import Kind, Sample
 from frcnn.data.images import load_fitted
-from frcnn.structures import PADDING_GREY, Bools, Floats, Ints, Pixels
+from frcnn.structures import PADDING_GREY, Bools, Floats, Ints, Pixels, Sizing
 
 SCALE_RANGE = (1 / 1.3, 1.3)
 _COLOUR = 0.2
@@ -32,12 +32,30 @@ class Augmenter:
     image_size: int  # the long side before the random scale
     canvas: tuple[int, int]  # width and height
     flip: bool
+    # If given, images are only resized by this rule and mirrored, and each keeps its own shape.
+    plain_size: Sizing | None = None
 
     def __post_init__(self) -> None:
         self._cache: dict[int, Image.Image] = {}
         self._cached_bytes = 0
 
     def example(self, index: int, rng: np.random.Generator, mosaic: bool) -> Example:
+        if self.plain_size:
+            sample, image = self.samples[index], self._decoded(index)
+            boxes = sample.boxes * np.tile(np.divide(image.size, (sample.width, sample.height)), 2).astype(
+                np.float32
+            )
+            labels, ignored = sample.labels, sample.kinds != Kind.PLAIN
+        else:
+            image, boxes, labels, ignored = self._composed(index, rng, mosaic)
+        if self.flip and rng.random() < 0.5:
+            image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+            boxes[:, [0, 2]] = image.width - boxes[:, [2, 0]]
+        return Example(np.asarray(image), boxes, labels, ignored)
+
+    def _composed(
+        self, index: int, rng: np.random.Generator, mosaic: bool
+    ) -> tuple[Image.Image, Floats, Ints, Bools]:
         """Image `index` alone or, as a mosaic, in the largest of four tiles beside three others."""
         width, height = self.canvas
         regions = [(0, 0, width, height)]
@@ -49,10 +67,7 @@ class Augmenter:
         canvas = Image.new("RGB", self.canvas, (PADDING_GREY,) * 3)
         tiles = [self._paste(i, canvas, region, rng) for i, region in zip(indices, regions, strict=True)]
         boxes, labels, ignored = (np.concatenate(column) for column in zip(*tiles, strict=True))
-        if self.flip and rng.random() < 0.5:
-            canvas = canvas.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-            boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
-        return Example(np.asarray(canvas), boxes, labels, ignored)
+        return canvas, boxes, labels, ignored
 
     def _paste(
         self, index: int, canvas: Image.Image, region: Region, rng: np.random.Generator
@@ -84,7 +99,7 @@ class Augmenter:
             return self._cache[index]
         sample = self.samples[index]
         long_side = min(round(self.image_size * SCALE_RANGE[1]), max(sample.width, sample.height))
-        image, _ = load_fitted(sample.image, long_side)
+        image, _ = load_fitted(sample.image, self.plain_size or long_side)
         if self._cached_bytes < _CACHE_BYTES:
             self._cache[index] = image
             self._cached_bytes += 4 * image.width * image.height

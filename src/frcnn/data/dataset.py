@@ -101,9 +101,15 @@ class Dataset:
 
     def with_classes(self, classes: list[str]) -> "Dataset":
         """The same labels, numbered by name in `classes`, which must hold all of this set's."""
+        return self._renumbered(classes, [classes.index(name) for name in self.classes])
+
+    def as_one_class(self, name: str) -> "Dataset":
+        return self._renumbered([name], [0] * len(self.classes))
+
+    def _renumbered(self, classes: list[str], numbers: list[int]) -> "Dataset":
         if classes == self.classes:
             return self
-        renumber = np.array([classes.index(name) for name in self.classes], np.int64)
+        renumber = np.array(numbers, np.int64)
         splits = {
             name: [replace(sample, labels=renumber[sample.labels]) for sample in samples]
             for name, samples in self.splits.items()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from frcnn.errors import FrcnnError, first_line
-from frcnn.structures import ImageLike, fitted_size
+from frcnn.structures import ImageLike, Sizing, fitted_size
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
 _UPRIGHTING = {
@@ -52,22 +52,22 @@ def load_image(source: ImageLike) -> Image.Image:
     return load_fitted(source, None)[0]
 
 
-def load_fitted(source: ImageLike, long_side: int | None) -> tuple[Image.Image, tuple[int, int]]:
-    """The image resized to `long_side`, and its upright width and height before that."""
+def load_fitted(source: ImageLike, fit: int | Sizing | None) -> tuple[Image.Image, tuple[int, int]]:
+    """The image resized to a long side or by a rule, and its upright width and height before that."""
     if isinstance(source, str | os.PathLike):
         with _naming(source), Image.open(source, formats=_FORMATS) as image:
-            return _fitted(image, long_side, draft=True)
+            return _fitted(image, fit, draft=True)
     if isinstance(source, Image.Image):
         with _naming(getattr(source, "filename", "") or "image"):
-            return _fitted(source, long_side)
-    return _fitted(_from_array(source), long_side)
+            return _fitted(source, fit)
+    return _fitted(_from_array(source), fit)
 
 
 def _fitted(
-    image: Image.Image, long_side: int | None, draft: bool = False
+    image: Image.Image, fit: int | Sizing | None, draft: bool = False
 ) -> tuple[Image.Image, tuple[int, int]]:
     orientation, stored = _orientation(image), image.size
-    size = fitted_size(*stored, long_side) if long_side else stored
+    size = fit(*stored) if callable(fit) else fitted_size(*stored, fit) if fit else stored
     # A JPEG can be decoded at a fraction of its size; twice the target keeps the result nearly the same.
     drafted = image.draft(None, (2 * size[0], 2 * size[1])) if draft else None
     result = _rgb(image).resize(size, Image.Resampling.BILINEAR, drafted[1] if drafted else None)

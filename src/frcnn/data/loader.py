@@ -1,4 +1,4 @@
-"""Batches of one fixed shape, prepared ahead on threads."""
+"""Padded batches, prepared ahead on threads."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from torch import Tensor
 from frcnn.data.augment import Augmenter, Example
 from frcnn.devices import loader_threads
 from frcnn.ops.matching import Truth
-from frcnn.structures import Bools, Floats, Ints
+from frcnn.structures import PADDING_GREY, Bools, Floats, Ints, padded_side
 from frcnn.threads import map_ahead
 
 
@@ -43,9 +43,14 @@ def pad_truth(images: Sequence[tuple[Floats, Ints, Bools]], least_rows: int = 1)
     return Truth(*map(torch.from_numpy, padded))
 
 
-def collate(examples: list[Example], least_rows: int = 1) -> Batch:
-    images = torch.from_numpy(np.stack([example.pixels for example in examples]))
-    return Batch(images, pad_truth([example[1:] for example in examples], least_rows))
+def collate(examples: list[Example], least_rows: int = 1, least_size: tuple[int, int] = (0, 0)) -> Batch:
+    """Pads the images, at the bottom and right, to at least `least_size` (width and height)."""
+    sizes = [least_size, *(example.pixels.shape[1::-1] for example in examples)]
+    width, height = (padded_side(max(sides)) for sides in zip(*sizes, strict=True))
+    images = np.full((len(examples), height, width, 3), PADDING_GREY, np.uint8)
+    for image, example in zip(images, examples, strict=True):
+        image[: example.pixels.shape[0], : example.pixels.shape[1]] = example.pixels
+    return Batch(torch.from_numpy(images), pad_truth([example[1:] for example in examples], least_rows))
 
 
 class Loader:
@@ -55,7 +60,7 @@ class Loader:
         self.augmenter, self.batch_size, self.seed, self.device = augmenter, batch_size, seed, device
         self.steps_per_epoch = -(-len(augmenter.samples) // batch_size)
         self.mosaic_share = 0.0  # the schedule sets this as training goes
-        self.least_rows = 1
+        self.least_rows, self.least_size = 1, (0, 0)  # raised to give a compiled step one shape
 
     def batches(self) -> Generator[Batch, None, None]:
         return map_ahead(self._build, self._plans(), loader_threads(self.device))
@@ -73,5 +78,5 @@ class Loader:
     def _build(self, plan: tuple[list[int], np.random.Generator, float]) -> Batch:
         indices, rng, mosaic_share = plan
         examples = [self.augmenter.example(index, rng, rng.random() < mosaic_share) for index in indices]
-        batch = collate(examples, self.least_rows)
+        batch = collate(examples, self.least_rows, self.least_size)
         return batch.map(Tensor.pin_memory) if self.device.type == "cuda" else batch

@@ -11,7 +11,7 @@ from frcnn.data.image_index import ImageIndex
 
 def read_split_lists(paths: list[str], index: ImageIndex, problems: list[Problem]) -> dict[str, list[str]]:
     """Each split's images, from whichever of `paths` are such lists."""
-    named = defaultdict(list)
+    named: dict[str, list[str]] = defaultdict(list)
     for path, word in (_lists_by_name(paths, index) | _darknet_lists(paths, index)).items():
         named[word if word == "trainval" else files.SPLIT_WORDS[word]] += read_image_list(
             path, index, problems

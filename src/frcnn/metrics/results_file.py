@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from frcnn.config import ValSettings
+from frcnn.config import ScoreSettings
 from frcnn.data import files
 from frcnn.data.cleaning import class_name
 from frcnn.data.dataset import Dataset, Sample
@@ -31,8 +31,8 @@ class _Truth(NamedTuple):
 
 
 def score_results(results: str | Path, data: str | Path, **settings: Any) -> Scores:
-    """Takes the settings of `val`. COCO labels are used as written, and their images are not needed."""
-    chosen = ValSettings.from_keywords(settings)
+    """Takes `split` and `iou`. COCO labels are used as written, and their images are not needed."""
+    chosen = ScoreSettings.from_keywords(settings)
     path = str(results)
     entries = read_json(path)
     if not isinstance(entries, list):

@@ -27,6 +27,19 @@ def published_config(name: str) -> Any:
         raise FrcnnError(f"backbone {name!r} has no such weights; timm has: {known}") from None
 
 
+def create_timm_model(name: str, pretrained: bool, **options: Any) -> Any:
+    published_config(name)
+    try:
+        return timm.create_model(name, pretrained=pretrained, **options).eval()
+    except Exception as error:  # the hub client, its HTTP library and timm each raise their own
+        if not pretrained:
+            raise
+        raise FrcnnError(
+            f"could not get the weights of backbone {name!r} from huggingface.co; connect once, or "
+            f"train from scratch with --no-pretrained ({first_line(error)})"
+        ) from error
+
+
 def required_side(name: str, side: int) -> int | None:
     """None if the model takes images of any shape; else the square size to run it at, `side` if it can."""
     published = published_config(name)
@@ -53,15 +66,7 @@ class Backbone(nn.Module):
         options = (
             {"img_size": square} if published.fixed_input_size and square != published.input_size[-1] else {}
         )
-        try:
-            self.body = timm.create_model(name, features_only=True, pretrained=pretrained, **options).eval()
-        except Exception as error:  # the hub client, its HTTP library and timm each raise their own
-            if not pretrained:
-                raise
-            raise FrcnnError(
-                f"could not get the weights of backbone {name!r} from huggingface.co; connect once, or "
-                f"train from scratch with --no-pretrained ({first_line(error)})"
-            ) from error
+        self.body = create_timm_model(name, pretrained, features_only=True, **options)
         shrunk = side / (square or side)
         reductions = [reduction * shrunk for reduction in self.body.feature_info.reduction()]
         # For each stride, the deepest of the maps whose own stride is nearest.

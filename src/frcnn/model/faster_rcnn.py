@@ -1,4 +1,4 @@
-"""Faster R-CNN: pixels -> pyramid -> proposals -> named, refined boxes."""
+"""Faster R-CNN: pixels -> feature maps -> proposals -> named, refined boxes."""
 
 from typing import NamedTuple
 
@@ -7,9 +7,10 @@ from torch import Tensor, nn
 
 from frcnn.model.backbone import Backbone
 from frcnn.model.box_head import BoxHead
-from frcnn.model.pyramid import Pyramid
+from frcnn.model.neck import build_neck
 from frcnn.model.rpn import Rpn
 from frcnn.model.spec import ModelSpec
+from frcnn.model.tapped_backbone import TappedBackbone
 from frcnn.ops.boxes import clip, has_area, take
 from frcnn.ops.nms import nms
 from frcnn.structures import padded_side
@@ -25,6 +26,7 @@ class Predictions(NamedTuple):
 
 
 class FasterRcnn(nn.Module):
+    backbone: Backbone | TappedBackbone
     pixel_mean: Tensor
     pixel_std: Tensor
 
@@ -34,32 +36,57 @@ class FasterRcnn(nn.Module):
         self.spec = spec
         self.register_buffer("pixel_mean", 255 * torch.tensor(spec.pixel_mean), persistent=False)
         self.register_buffer("pixel_std", 255 * torch.tensor(spec.pixel_std), persistent=False)
-        side = padded_side(spec.image_size)
-        self.backbone = Backbone(
-            pretrained or spec.backbone, spec.strides, side, spec.backbone_side, bool(pretrained)
-        )
-        self.pyramid = Pyramid(self.backbone.channels, spec.channels)
+        name, side = pretrained or spec.backbone, padded_side(spec.image_size)
+        if spec.backbone_taps:
+            self.backbone = TappedBackbone(name, spec.backbone_taps, bool(pretrained))
+        else:
+            self.backbone = Backbone(name, spec.strides, side, spec.backbone_side, bool(pretrained))
+        for norm in self.backbone_norms():
+            norm.eps = spec.backbone_norm_eps or norm.eps
+        self.neck = build_neck(self.backbone.channels, spec)
         self.rpn = Rpn(spec)
-        self.head = BoxHead(spec)
+        self.head = BoxHead(spec, spec.head_width) if spec.head_width else None
         self.to(memory_format=torch.channels_last)
 
-    def features(self, images: Tensor) -> list[Tensor]:
-        """uint8 RGB [B, H, W, 3], sides multiples of 32 -> [B, C, H / stride, W / stride] for each stride."""
-        normalised = (images - self.pixel_mean) / self.pixel_std
-        return self.pyramid(self.backbone(normalised.permute(0, 3, 1, 2)))
+    def backbone_norms(self) -> list[nn.BatchNorm2d]:
+        return [layer for layer in self.backbone.modules() if isinstance(layer, nn.BatchNorm2d)]
 
-    def forward(self, images: Tensor, sizes: Tensor, min_score: float) -> Predictions:
-        """Detects objects. `sizes` [B, 2] is each image's width and height without its padding."""
+    def features(self, images: Tensor) -> list[Tensor]:
+        """RGB from 0 to 255 [B, H, W, 3], sides multiples of 32 -> each [B, C, H / stride, W / stride]."""
+        normalised = (images - self.pixel_mean) / self.pixel_std
+        return self.neck(self.backbone(normalised.permute(0, 3, 1, 2)))
+
+    def forward(
+        self,
+        images: Tensor,
+        sizes: Tensor,
+        min_score: float,
+        nms_iou: float | None = None,
+        top: int | None = None,
+    ) -> Predictions:
+        """Detects objects. `sizes` [B, 2] is each image's width and height without its padding.
+
+        `nms_iou` replaces the spec's for the results. `top` takes so many proposals by score, without NMS.
+        """
         spec, classes = self.spec, len(self.spec.classes)
+        nms_iou = spec.detection_nms_iou if nms_iou is None else nms_iou
         maps = self.features(images)
-        regions, proposed = self.rpn.propose(self.rpn(maps), sizes)
+        outputs = self.rpn(maps)
+        if self.head is None:
+            boxes, scores, valid = self.rpn.propose(outputs, sizes, spec.max_detections, None, nms_iou)
+            return Predictions(boxes, scores, torch.zeros_like(valid).long(), valid & (scores >= min_score))
+        selection = (top, None, None) if top else (spec.proposals, spec.candidates, spec.proposal_nms_iou)
+        regions, _, proposed = self.rpn.propose(outputs, sizes, *selection)
         logits, deltas = self.head(maps, regions)
-        boxes = clip(self.head.coder.decode(deltas, regions), sizes)
 
         # Every region is a candidate for every class: [B, R * K].
+        boxes = clip(
+            self.head.coder.decode(deltas, regions[:, :, None]).expand(-1, -1, classes, -1).flatten(1, 2),
+            sizes,
+        )
         scores = logits.softmax(-1)[..., :classes]
-        valid = ((scores >= min_score) & (proposed & has_area(boxes))[..., None]).flatten(1)
+        valid = ((scores >= min_score) & proposed[..., None]).flatten(1) & has_area(boxes)
         labels = torch.arange(classes, device=images.device).expand_as(scores).flatten(1)
-        boxes, scores = boxes[:, :, None].expand(-1, -1, classes, -1).flatten(1, 2), scores.flatten(1)
-        index, kept = nms(boxes, scores, valid, spec.detection_nms_iou, spec.max_detections, groups=labels)
-        return Predictions(take(boxes, index), take(scores, index), take(labels, index), kept)
+        scores = scores.flatten(1)
+        places, kept = nms(boxes, scores, valid, nms_iou, spec.max_detections, groups=labels)
+        return Predictions(take(boxes, places), take(scores, places), take(labels, places), kept)

@@ -9,17 +9,13 @@ from torch import Tensor
 
 from frcnn.model.box_head import BoxHead
 from frcnn.model.faster_rcnn import FasterRcnn
-from frcnn.model.rpn import AnchorOutputs, Rpn
+from frcnn.model.objective import Objective
+from frcnn.model.rpn import AnchorOutputs, Proposals, Rpn
 from frcnn.ops.boxes import take
 from frcnn.ops.matching import Truth, match
-from frcnn.ops.sampling import draw
+from frcnn.ops.sampling import Drawn, draw
 
-ANCHORS_PER_IMAGE = 256
-ANCHOR_POSITIVE_IOU = 0.6
-ANCHOR_NEGATIVE_IOU = 0.3
-REGION_POSITIVE_IOU = 0.5
-POSITIVE_SHARE = 0.5
-HEAD_BOX_WEIGHT = 0.5
+_REGION_POSITIVE_IOU = 0.5
 
 
 class Losses(NamedTuple):
@@ -29,49 +25,70 @@ class Losses(NamedTuple):
     head_box: Tensor
 
 
-def compute_losses(model: FasterRcnn, images: Tensor, truth: Truth, regions_per_image: int) -> Losses:
+def compute_losses(model: FasterRcnn, images: Tensor, truth: Truth, objective: Objective) -> Losses:
     """images: uint8 [B, H, W, 3]."""
-    truth = truth.without_padding_values()
-    batch, height, width, _ = images.shape
-    sizes = torch.stack([truth.boxes.new_full((batch,), side) for side in (width, height)], 1)
+    truth, spec = truth.without_padding_values(), model.spec
     maps = model.features(images)
     outputs = model.rpn(maps)
-    regions, proposed = model.rpn.propose(outputs, sizes)
-    return Losses(
-        *_rpn_losses(outputs, truth),
-        *_head_losses(model.head, maps, regions, proposed, truth, regions_per_image),
+    rpn_class, rpn_box = _rpn_losses(model.rpn, outputs, truth, objective)
+    if model.head is None:
+        return Losses(rpn_class, rpn_box, torch.zeros_like(rpn_class), torch.zeros_like(rpn_box))
+
+    batch, height, width, _ = images.shape
+    sizes = torch.stack([truth.boxes.new_full((batch,), side) for side in (width, height)], 1)
+    count = max(objective.proposals, spec.proposals)
+    proposals = model.rpn.propose(outputs, sizes, count, objective.candidates, spec.proposal_nms_iou)
+    return Losses(rpn_class, rpn_box, *_head_losses(model.head, maps, proposals, truth, objective))
+
+
+def _rpn_losses(
+    rpn: Rpn, outputs: AnchorOutputs, truth: Truth, objective: Objective
+) -> tuple[Tensor, Tensor]:
+    matches = match(
+        outputs.anchors[None], truth, objective.positive_iou, objective.negative_iou, keep_best=True
     )
-
-
-def _rpn_losses(outputs: AnchorOutputs, truth: Truth) -> tuple[Tensor, Tensor]:
-    matches = match(outputs.anchors[None], truth, ANCHOR_POSITIVE_IOU, ANCHOR_NEGATIVE_IOU, keep_best=True)
-    drawn = draw(matches.positive, matches.negative, ANCHORS_PER_IMAGE, POSITIVE_SHARE)
+    count, share = (objective.anchors, 0.5) if objective.anchors else (len(outputs.anchors), 1)
+    drawn = draw(matches.positive, matches.negative, count, share)
     objects = take(truth.boxes, take(matches.rows, drawn.places))  # [B, S, 4]
-    targets = Rpn.coder.encode(objects, outputs.anchors[drawn.places])
+    targets = rpn.coder.encode(objects, outputs.anchors[drawn.places])
     logits = take(outputs.logits, drawn.places)
     class_errors = F.binary_cross_entropy_with_logits(logits, drawn.positive.float(), reduction="none")
-    box_errors = (take(outputs.deltas, drawn.places) - targets).abs().sum(-1)
-    return _mean(class_errors, drawn.valid), _mean(box_errors, drawn.positive)
+    box_loss = _box_loss(
+        take(outputs.deltas, drawn.places), targets, drawn, objective.rpn_box_beta, objective
+    )
+    return _masked_sum(class_errors, drawn.valid, per=drawn.valid), box_loss
 
 
 def _head_losses(
-    head: BoxHead, maps: Sequence[Tensor], regions: Tensor, proposed: Tensor, truth: Truth, count: int
+    head: BoxHead, maps: Sequence[Tensor], proposals: Proposals, truth: Truth, objective: Objective
 ) -> tuple[Tensor, Tensor]:
     # The objects themselves are candidates too, so the head has positives before the RPN finds any.
-    regions, usable = torch.cat([regions, truth.boxes], 1), torch.cat([proposed, truth.valid], 1)
-    matches = match(regions, truth, REGION_POSITIVE_IOU, REGION_POSITIVE_IOU)
-    drawn = draw(matches.positive & usable, matches.negative & usable, count, POSITIVE_SHARE)
+    regions, usable = (
+        torch.cat([proposals.boxes, truth.boxes], 1),
+        torch.cat([proposals.valid, truth.valid], 1),
+    )
+    matches = match(regions, truth, _REGION_POSITIVE_IOU, _REGION_POSITIVE_IOU)
+    drawn = draw(
+        matches.positive & usable, matches.negative & usable, objective.regions, objective.positive_share
+    )
     regions, rows = take(regions, drawn.places), take(matches.rows, drawn.places)
-    objects = take(truth.boxes, rows)
+    labels, targets = take(truth.labels, rows), head.coder.encode(take(truth.boxes, rows), regions)
     logits, deltas = head(maps, regions)
 
-    background = logits.shape[-1] - 1
-    labels = torch.where(drawn.positive, take(truth.labels, rows), background)
-    class_errors = F.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none").view_as(labels)
-    box_errors = (deltas - head.coder.encode(objects, regions)).abs().sum(-1)
-    return _mean(class_errors, drawn.valid), HEAD_BOX_WEIGHT * _mean(box_errors, drawn.positive)
+    wanted = torch.where(drawn.positive, labels, logits.shape[-1] - 1)  # background is last
+    class_errors = F.cross_entropy(logits.flatten(0, 1), wanted.flatten(), reduction="none").view_as(wanted)
+    own_box = labels.clamp(max=deltas.shape[2] - 1)  # its class's, or the only one
+    deltas = deltas.gather(2, own_box[..., None, None].expand(-1, -1, 1, 4))[:, :, 0]
+    box_loss = _box_loss(deltas, targets, drawn, objective.head_box_beta, objective)
+    return _masked_sum(class_errors, drawn.valid, per=drawn.valid), objective.head_box_weight * box_loss
 
 
-def _mean(values: Tensor, mask: Tensor) -> Tensor:
-    """The mean of the masked values; zero when there are none."""
-    return torch.where(mask, values, 0).sum() / mask.sum().clamp(min=1)
+def _box_loss(deltas: Tensor, targets: Tensor, drawn: Drawn, beta: float, objective: Objective) -> Tensor:
+    errors = F.smooth_l1_loss(deltas, targets, reduction="none", beta=beta).sum(-1)
+    per = drawn.positive if objective.box_loss_per_positive else drawn.valid
+    return objective.box_weight * _masked_sum(errors, drawn.positive, per)
+
+
+def _masked_sum(values: Tensor, mask: Tensor, per: Tensor) -> Tensor:
+    """The sum of the masked values, divided by the number of `per`; zero when there are none."""
+    return torch.where(mask, values, 0).sum() / per.sum().clamp(min=1)

@@ -16,33 +16,64 @@ class AnchorOutputs(NamedTuple):
     anchors: Tensor  # [A, 4]
     logits: Tensor  # [B, A]: object or not
     deltas: Tensor  # [B, A, 4]
+    counts: list[int]  # how many of the anchors are each map's
+
+
+class Proposals(NamedTuple):
+    boxes: Tensor  # [B, R, 4], best first
+    scores: Tensor  # [B, R]
+    valid: Tensor  # [B, R] bool
 
 
 class Rpn(nn.Module):
-    coder = BoxCoder(1, 1)
-    anchor_shapes: Tensor  # [levels, anchors a cell, 2]
+    anchor_shapes: Tensor  # [maps, anchors a cell, 2]
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.spec = spec
+        self.coder = BoxCoder(1, 1, spec.rpn_shifts_corner)
         self.register_buffer("anchor_shapes", torch.tensor(spec.anchors).float(), persistent=False)
-        self.hidden = nn.Conv2d(spec.channels, spec.channels, 3, padding=1)
+        self.hidden = nn.Sequential()
+        for _ in range(spec.rpn_layers):
+            self.hidden.extend([nn.Conv2d(spec.channels, spec.channels, 3, padding=1), nn.ReLU()])
         # A logit and four deltas for each anchor of a cell.
         self.output = nn.Conv2d(spec.channels, 5 * len(spec.anchors[0]), 1)
         nn.init.normal_(self.output.weight, std=0.01)
 
     def forward(self, maps: Sequence[Tensor]) -> AnchorOutputs:
-        levels = zip(self.anchor_shapes, self.spec.strides, maps, strict=True)
-        anchors = torch.cat([anchor_grid(shapes, stride, *m.shape[2:]) for shapes, stride, m in levels])
-        by_level = [self.output(self.hidden(level).relu()).permute(0, 2, 3, 1).flatten(1) for level in maps]
+        height, width = (side * self.spec.strides[0] for side in maps[0].shape[2:])
+        if len(self.anchor_shapes) > len(maps):
+            maps = [*maps, maps[-1][:, :, ::2, ::2]]
+        anchors = [
+            anchor_grid(shapes, (width, height), (level.shape[3], level.shape[2]), self.spec.anchor_offset)
+            for shapes, level in zip(self.anchor_shapes, maps, strict=True)
+        ]
+        by_level = [self.output(self.hidden(level)).permute(0, 2, 3, 1).flatten(1) for level in maps]
         outputs = torch.cat(by_level, 1).float().unflatten(1, (-1, 5))
-        return AnchorOutputs(anchors, outputs[..., 0], outputs[..., 1:])
+        return AnchorOutputs(torch.cat(anchors), outputs[..., 0], outputs[..., 1:], [len(a) for a in anchors])
 
-    def propose(self, outputs: AnchorOutputs, sizes: Tensor) -> tuple[Tensor, Tensor]:
-        """Regions [B, R, 4], best first, and their validity [B, R]. No gradient flows through them."""
+    def propose(
+        self, outputs: AnchorOutputs, sizes: Tensor, count: int, candidates: int | None, nms_iou: float | None
+    ) -> Proposals:
+        """The best `count` regions, by NMS or, without `nms_iou`, by score alone. No gradient flows."""
+        logits = outputs.logits.detach()
         boxes = clip(self.coder.decode(outputs.deltas.detach(), outputs.anchors), sizes)
-        spec = self.spec
-        index, valid = nms(
-            boxes, outputs.logits.detach(), has_area(boxes), spec.proposal_nms_iou, spec.proposals
-        )
-        return take(boxes, index), valid
+        levels = None
+        if candidates is not None:
+            places, levels = _best_of_each_map(logits, outputs.counts, candidates)
+            boxes, logits = take(boxes, places), take(logits, places)
+        scores = logits.sigmoid()
+        valid = has_area(boxes) & (scores >= self.spec.min_proposal_score)
+        if nms_iou is None:
+            places = torch.where(valid, logits, -torch.inf).topk(min(count, logits.shape[1])).indices
+            valid = take(valid, places)
+        else:
+            places, valid = nms(boxes, logits, valid, nms_iou, count, levels)
+        return Proposals(take(boxes, places), take(scores, places), valid)
+
+
+def _best_of_each_map(logits: Tensor, counts: list[int], candidates: int) -> tuple[Tensor, Tensor]:
+    """The places [B, N] of each map's best anchors, and which map each is from."""
+    best = [part.topk(min(candidates, part.shape[1])).indices for part in logits.split(counts, 1)]
+    places = torch.cat([indices + sum(counts[:level]) for level, indices in enumerate(best)], 1)
+    return places, torch.cat([torch.full_like(indices, level) for level, indices in enumerate(best)], 1)

@@ -1,29 +1,61 @@
 """Everything but the weights that prediction needs. A model file stores this as JSON."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
+
+from frcnn.structures import fitted_size
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ModelSpec:
-    classes: list[str]
-    preset: str  # whose recipe fine-tunes this model
+    """The defaults describe frcnn's own design; the reference presets depart from them."""
+
+    classes: list[str] = field(default_factory=list)
+    preset: str = ""  # whose recipe fine-tunes this model
 
     # Preprocessing
-    image_size: int  # the long side is resized to this
-    pixel_mean: list[float]  # RGB, on a scale of 0 to 1
-    pixel_std: list[float]
+    image_size: int = 0  # the long side is resized to this
+    short_side: int | None = None  # or less, where the short side would exceed this
+    resize: Literal["antialiased", "torchvision", "stretch"] = "antialiased"
+    pixel_mean: list[float] = field(default_factory=list)  # RGB, on a scale of 0 to 1
+    pixel_std: list[float] = field(default_factory=list)
 
-    # Architecture
-    backbone: str  # a timm architecture, without its weights' tag
-    backbone_side: int | None  # set for a backbone that runs at one square size only
-    strides: list[int]  # of the pyramid's maps, each twice the one before
+    # Backbone and neck
+    backbone: str  # a timm architecture
+    backbone_side: int | None = None  # set for a backbone that runs at one square size only
+    backbone_taps: list[str] | None = None  # layers to read, in place of timm's feature maps
+    backbone_norm_eps: float | None = None
+    neck: Literal["pyramid", "joined", "none"] = "pyramid"
+    pyramid_norms: Literal["lateral", "all", "none"] = "lateral"
+    strides: list[int] = field(default_factory=list)  # of the neck's maps, finest first
     channels: int
-    anchors: list[list[list[float]]]  # for each stride, the same number of [width, height]
-    pooled_size: int
-    head_width: int
 
-    # Limits
+    # First stage
+    # For each map, the same number of [width, height]. One list more adds a map of half the last one's size.
+    anchors: list[list[list[float]]] = field(default_factory=list)
+    anchor_offset: float = 0.5  # where in its cell an anchor is centred
+    rpn_layers: int = 1
+    rpn_shifts_corner: bool = False  # deltas move the top left corner, not the centre
+    candidates: int | None = None  # if set, so many of each map's best anchors enter NMS, map by map
+    min_proposal_score: float = 0
     proposals: int
-    proposal_nms_iou: float
-    max_detections: int
-    detection_nms_iou: float
+    proposal_nms_iou: float = 0.7
+
+    # Second stage
+    head_width: int | None  # None: there is no second stage, and proposals are the result
+    head_convs: int = 0
+    head_layers: int = 2
+    head_dropout: float = 0
+    pooled_size: int = 7
+    aligned_pooling: bool = True
+    class_boxes: bool = False  # a box for each class, not one for all
+    max_detections: int = 100
+    detection_nms_iou: float = 0.5
+
+    def input_size(self, width: int, height: int) -> tuple[int, int]:
+        """The width and height that an image is resized to."""
+        if self.resize == "stretch":
+            return self.image_size, self.image_size
+        return fitted_size(
+            width, height, self.image_size, self.short_side, floor=self.resize == "torchvision"
+        )

@@ -49,30 +49,31 @@ def take(values: Tensor, index: Tensor) -> Tensor:
     return values.gather(1, index.reshape(*index.shape, *[1] * len(tail)).expand(-1, -1, *tail))
 
 
-def _centre_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:
-    size = boxes[..., 2:] - boxes[..., :2]
-    return boxes[..., :2] + size / 2, size.clamp(min=MIN_SIDE)
-
-
 @dataclass(frozen=True)
 class BoxCoder:
     """The paper's deltas: the centre's shift in units of the reference's size, and the log of the growth."""
 
     shift_weight: float
     growth_weight: float
+    shifts_corner: bool = False  # the top left one, in place of the centre
 
     def encode(self, boxes: Tensor, references: Tensor) -> Tensor:
         """[..., 4], [..., 4] -> deltas [..., 4]"""
-        centre, size = _centre_and_size(boxes)
-        reference_centre, reference_size = _centre_and_size(references)
-        shift = (centre - reference_centre) / reference_size
+        point, size = self._point_and_size(boxes)
+        reference_point, reference_size = self._point_and_size(references)
+        shift = (point - reference_point) / reference_size
         growth = torch.log(size / reference_size)
         return torch.cat([shift * self.shift_weight, growth * self.growth_weight], -1)
 
     def decode(self, deltas: Tensor, references: Tensor) -> Tensor:
         """[..., 4], [..., 4] -> boxes [..., 4]"""
-        reference_centre, reference_size = _centre_and_size(references)
-        centre = reference_centre + deltas[..., :2] / self.shift_weight * reference_size
-        growth = (deltas[..., 2:] / self.growth_weight).clamp(max=_MAX_LOG_GROWTH)
-        half = reference_size * torch.exp(growth) / 2
-        return torch.cat([centre - half, centre + half], -1)
+        reference_point, reference_size = self._point_and_size(references)
+        point = reference_point + deltas[..., :2] / self.shift_weight * reference_size
+        size = reference_size * torch.exp((deltas[..., 2:] / self.growth_weight).clamp(max=_MAX_LOG_GROWTH))
+        return torch.cat(
+            [point, point + size] if self.shifts_corner else [point - size / 2, point + size / 2], -1
+        )
+
+    def _point_and_size(self, boxes: Tensor) -> tuple[Tensor, Tensor]:
+        corner, size = boxes[..., :2], boxes[..., 2:] - boxes[..., :2]
+        return corner if self.shifts_corner else corner + size / 2, size.clamp(min=MIN_SIDE)

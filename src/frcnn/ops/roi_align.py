@@ -25,10 +25,12 @@ def pyramid_level(boxes: Tensor, strides: Sequence[int]) -> Tensor:
     return level
 
 
-def roi_align(maps: Sequence[Tensor], strides: Sequence[int], boxes: Tensor, bins: int) -> Tensor:
+def roi_align(
+    maps: Sequence[Tensor], strides: Sequence[int], boxes: Tensor, bins: int, aligned: bool = True
+) -> Tensor:
     """maps: [B, C, H, W] each, finest first; boxes [B, R, 4] -> float32 [B, R, bins, bins, C].
 
-    Equals torchvision's with `aligned=True` and `sampling_ratio=2`.
+    Equals torchvision's with `sampling_ratio=2`.
     """
     batch, count = boxes.shape[:2]
     table = torch.cat([level.flatten(2).transpose(1, 2) for level in maps], 1).float()  # [B, cells, C]
@@ -43,7 +45,9 @@ def roi_align(maps: Sequence[Tensor], strides: Sequence[int], boxes: Tensor, bin
     image_start = torch.arange(batch, device=boxes.device).view(-1, 1, 1, 1) * table.shape[1]
     width = per_box(widths)
 
-    x1, y1, x2, y2 = (boxes[..., None] / per_box(strides) - 0.5).split(1, dim=2)
+    x1, y1, x2, y2 = (boxes[..., None] / per_box(strides) - 0.5 * aligned).split(1, dim=2)
+    if not aligned:  # that older form also takes at least one cell
+        x2, y2 = torch.maximum(x2, x1 + 1), torch.maximum(y2, y1 + 1)
     columns, column_weights = _taps(x1, x2, width, bins)
     rows, row_weights = _taps(y1, y2, per_box(heights), bins)
     row_starts = image_start + per_box(starts) + rows * width

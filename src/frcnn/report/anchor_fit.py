@@ -13,7 +13,7 @@ from frcnn.data.discovery import load_dataset
 from frcnn.data.splitting import training_split
 from frcnn.structures import Floats
 from frcnn.training.measure import Measurements
-from frcnn.weights.presets import PRESETS
+from frcnn.weights.presets import PRESETS, three_ratios
 
 RECALL_IOU = 0.5
 
@@ -74,9 +74,7 @@ def anchors(data: str | Path, **settings: Any) -> AnchorFit:
         )
 
     derived = np.array(measured.anchors(size, measured.strides(size)), np.float32).reshape(-1, 2)
-    standard, fpn = _three_ratios(128, 256, 512), _three_ratios(32, 64, 128, 256, 512)
+    standard, fpn = (
+        np.array(three_ratios(sides), np.float32) for sides in ([128, 256, 512], [32, 64, 128, 256, 512])
+    )
     return AnchorFit(size, len(shapes), fit(clustered), fit(standard), fit(fpn), fit(derived))
-
-
-def _three_ratios(*sides: int) -> Floats:
-    return np.array([[s / r**0.5, s * r**0.5] for s in sides for r in (0.5, 1, 2)], np.float32)

@@ -10,8 +10,8 @@ from frcnn.data.dataset import Kind, Sample
 from frcnn.data.images import load_fitted
 from frcnn.data.loader import pad_truth
 from frcnn.drawing import sheet
-from frcnn.model.rpn import Rpn
 from frcnn.ops.anchors import anchor_grid
+from frcnn.ops.boxes import BoxCoder
 from frcnn.ops.matching import match
 from frcnn.outputs import output_folder, unused_file
 from frcnn.report.dataset_pictures import varied_samples
@@ -20,6 +20,7 @@ from frcnn.structures import Floats
 # One map, with the thresholds of a single-map RPN.
 STRIDE, POSITIVE_IOU, NEGATIVE_IOU = 16, 0.5, 0.1
 _PANEL_SIDE = 640
+_CODER = BoxCoder(1, 1)
 
 
 def draw_targets(samples: list[Sample], shapes: Floats, image_size: int, out: Path) -> None:
@@ -33,12 +34,14 @@ def anchor_targets(sample: Sample, shapes: Floats, image_size: int) -> tuple[Ten
     """In the original's pixels: positive anchors [P, 4], negative ones [N, 4], and decoded targets [P, 4]."""
     scale = image_size / max(sample.width, sample.height)
     rows, columns = (-int(-side * scale // STRIDE) for side in (sample.height, sample.width))
-    anchors = anchor_grid(torch.from_numpy(shapes), STRIDE, rows, columns) / scale
+    anchors = (
+        anchor_grid(torch.from_numpy(shapes), (columns * STRIDE, rows * STRIDE), (columns, rows)) / scale
+    )
     truth = pad_truth([(sample.boxes, sample.labels, sample.kinds != Kind.PLAIN)])
     found = match(anchors[None], truth, POSITIVE_IOU, NEGATIVE_IOU, keep_best=True)
     positives = anchors[found.positive[0]]
-    targets = Rpn.coder.encode(truth.boxes[0, found.rows[found.positive]], positives)
-    return positives, anchors[found.negative[0]], Rpn.coder.decode(targets, positives)
+    targets = _CODER.encode(truth.boxes[0, found.rows[found.positive]], positives)
+    return positives, anchors[found.negative[0]], _CODER.decode(targets, positives)
 
 
 def _panels(sample: Sample, shapes: Floats, image_size: int) -> Image.Image:

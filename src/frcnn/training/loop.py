@@ -17,7 +17,7 @@ from frcnn.data.augment import Augmenter
 from frcnn.data.dataset import Dataset, Sample
 from frcnn.data.loader import Batch, Loader
 from frcnn.data.splitting import training_and_validation
-from frcnn.devices import layer_dtype
+from frcnn.devices import Hardware
 from frcnn.errors import FrcnnError
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.losses import Losses
@@ -28,6 +28,7 @@ from frcnn.training.run_folder import Run
 from frcnn.training.schedule import Schedule
 from frcnn.training.step import TrainStep
 from frcnn.training.validation import Validator
+from frcnn.weights.presets import PRESETS
 
 # Compiling takes a minute or two and should halve the rest, so a shorter run is better off without.
 _SECONDS_THAT_REPAY_COMPILING = 240
@@ -37,13 +38,20 @@ _SECONDS_TO_EXIT = 2.5
 
 
 def train(
-    start: str | FasterRcnn, dataset: Dataset, settings: TrainSettings, device: torch.device, started: float
+    start: str | FasterRcnn, dataset: Dataset, settings: TrainSettings, hardware: Hardware, started: float
 ) -> Run:
     """`start` is a preset's name or a trained model; `started` is when the time budget began."""
+    device, dtype = hardware
+    has_head = (PRESETS[start] if isinstance(start, str) else start).spec.head_width
+    if not has_head and len(dataset.classes) > 1:
+        log.warning(
+            f"This model finds objects without naming them: the {len(dataset.classes)} classes become one"
+        )
+        dataset = dataset.as_one_class("object")
     training, validation, held_out = training_and_validation(dataset, settings.seed)
     torch.manual_seed(settings.seed)
     model, plan = prepare(start, training, dataset.classes, settings)
-    spec, precision = model.spec, str(layer_dtype(device)).removeprefix("torch.")
+    spec, precision = model.spec, str(dtype).removeprefix("torch.")
     config = {
         "data": dataset.source,
         "settings": asdict(settings),
@@ -60,14 +68,14 @@ def train(
         filter(None, [counted(plan.epochs, "epoch") if plan.epochs else None, settings.time])
     )
     log.info(
-        f"Training {spec.preset} ({spec.backbone}) at {spec.image_size} px, batch {plan.batch}, "
+        f"Training {spec.preset} ({spec.backbone}) at up to {spec.image_size} px, batch {plan.recipe.batch}, "
         f"on {device} in {precision}, for {length}, into {folder}"
     )
     try:
-        return _Loop(model, plan, training, validation, settings, device, folder, started).run()
+        return _Loop(model, plan, training, validation, settings, hardware, folder, started).run()
     except torch.OutOfMemoryError:
         raise FrcnnError(
-            f"{device} ran out of memory at batch {plan.batch}; lower the batch or imgsz"
+            f"{device} ran out of memory at batch {plan.recipe.batch}; lower the batch or imgsz"
         ) from None
     finally:
         run_folder.release_if_unused(folder)
@@ -81,21 +89,23 @@ class _Loop:
         training: list[Sample],
         validation: list[Sample],
         settings: TrainSettings,
-        device: torch.device,
+        hardware: Hardware,
         folder: Path,
         started: float,
     ) -> None:
+        device, dtype = hardware
         self.plan, self.device, self.folder, self.started = plan, device, folder, started
         self.compile = settings.compile
         budget = seconds(settings.time) if settings.time else None
-        self.step = TrainStep(model, plan, device)
-        augmenter = Augmenter(training, model.spec.image_size, plan.canvas, settings.flip)
-        self.loader = Loader(augmenter, plan.batch, settings.seed, device)
+        self.step = TrainStep(model, plan, device, dtype)
+        plain_size = None if plan.recipe.augment else model.spec.input_size
+        augmenter = Augmenter(training, model.spec.image_size, plan.canvas, settings.flip, plain_size)
+        self.loader = Loader(augmenter, plan.recipe.batch, settings.seed, device)
         self.loader.mosaic_share = plan.mosaic_share
         if self.compile or (self.compile is None and triton_works(device)):
             # One shape for the whole run; a mosaic at a small scale shows more than any one image.
-            self.loader.least_rows = 2 * plan.most_objects
-        self.validate = Validator(validation, folder / run_folder.MODEL, budget)
+            self.loader.least_rows, self.loader.least_size = 2 * plan.most_objects, plan.canvas
+        self.validate = Validator(validation, folder / run_folder.MODEL, budget, dtype)
         steps = plan.epochs and plan.epochs * self.loader.steps_per_epoch
         self.schedule = Schedule(steps, budget and started + budget)
         self.timing_since = monotonic()
@@ -113,7 +123,7 @@ class _Loop:
                 began, losses = monotonic(), []
                 for batch in islice(batches, loader.steps_per_epoch):
                     losses.append(self._train_on(batch.to(self.device)))
-                    speed = len(losses) * self.plan.batch / (monotonic() - began)
+                    speed = len(losses) * self.plan.recipe.batch / (monotonic() - began)
                     bar.set_postfix_str(f"epoch {self._epochs():.1f}, {speed:.1f} images/s", refresh=False)
                     bar.update(schedule.progress - bar.n)
                     if schedule.finished:
@@ -129,7 +139,7 @@ class _Loop:
 
     def _train_on(self, batch: Batch) -> torch.Tensor:
         schedule = self.schedule
-        losses = self.step(batch, schedule.rate)
+        losses = self.step(batch, schedule.rate(self.plan.recipe.rate_drops))
         schedule.advance()
         self.loader.mosaic_share = self.plan.mosaic_share if schedule.allows_mosaics else 0
         first, last = _TIMED_STEPS
@@ -160,15 +170,18 @@ class _Loop:
             )
         means = losses[finite].mean(0).tolist()
         row: dict[str, Any] = {"epoch": self._epochs(), "seconds": monotonic() - self.started}
-        row |= {"images_per_second": len(losses) * self.plan.batch / (monotonic() - began)}
-        row |= {"lr": self.plan.lr * self.schedule.rate, "loss": sum(means)}
+        row |= {"images_per_second": len(losses) * self.plan.recipe.batch / (monotonic() - began)}
+        row |= {
+            "lr": self.plan.recipe.lr * self.schedule.rate(self.plan.recipe.rate_drops),
+            "loss": sum(means),
+        }
         row |= dict(zip(Losses._fields, means, strict=True))
         row |= {"skipped_steps": skipped, "AP": None, "AP50": None, "AP75": None}
         line = f"epoch {row['epoch']:<6g} loss {row['loss']:.3f}"
         if skipped:
             line += f" ({counted(skipped, 'step')} skipped: not finite)"
 
-        trained = self.schedule.step * self.plan.batch
+        trained = self.schedule.step * self.plan.recipe.batch
         room = self.schedule.seconds_left(float("inf")) > 2 * self.schedule.reserve or not self.validate.best
         if self.schedule.finished or (room and self.validate.is_due(trained)):
             scores = self.validate(self.step.average, trained)

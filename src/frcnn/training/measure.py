@@ -7,7 +7,7 @@ from frcnn.data.dataset import Kind, Sample
 from frcnn.structures import COARSEST_STRIDE, Floats, padded_side
 from frcnn.weights.presets import Preset
 
-_ANCHORS_PER_CELL = 3
+_ANCHORS_IN_A_PYRAMID, _ANCHORS_ON_ONE_MAP = 3, 9  # for each cell
 # A map is given the objects of up to this many of its cells across.
 _OBJECT_CELLS = 8
 
@@ -49,11 +49,13 @@ class Measurements:
         shapes = rng.choice(self.shapes, 5000) * image_size * rng.uniform(0.75, 1.3, (5000, 1))
         shapes = np.maximum(shapes, 2).astype(np.float32)
         levels = np.digitize(np.sqrt(shapes.prod(1)), _OBJECT_CELLS * np.array(strides[:-1]))
+        count = _ANCHORS_IN_A_PYRAMID if strides[1:] else _ANCHORS_ON_ONE_MAP
         anchors = []
         for level, stride in enumerate(strides):
             own = shapes[levels == level]
-            clustered = cluster_shapes(own, _ANCHORS_PER_CELL) if len(own) >= 50 else _plain_anchors(stride)
-            anchors.append(clustered.astype(float).round(1).tolist())
+            clustered = cluster_shapes(own, count) if len(own) >= 50 else _plain_anchors(stride)
+            # Anchors smaller than a cell would leave gaps, and an object in one would be taught to none.
+            anchors.append(clustered.clip(min=stride).astype(float).round(1).tolist())
         return anchors
 
     def anchor_fit(self, image_size: int, anchors: list[list[list[float]]]) -> float:
@@ -65,11 +67,11 @@ class Measurements:
         """No mosaics where the typical object would seldom fit in a tile."""
         return 0.5 if self._object_side(0.5) < 0.3 else 0
 
-    def proposals(self, preset: Preset) -> int:
-        return max(preset.proposals, 3 * self.most_objects)
+    def proposals(self, least: int) -> int:
+        return max(least, 3 * self.most_objects)
 
-    def regions(self, preset: Preset) -> int:
-        return max(preset.regions, padded_side(2 * self.usual_objects))
+    def regions(self, least: int) -> int:
+        return max(least, padded_side(2 * self.usual_objects))
 
     def max_detections(self) -> int:
         return max(100, 2 * self.most_objects)

@@ -2,30 +2,26 @@
 
 from dataclasses import dataclass, replace
 
-import torch
-
 from frcnn.config import TrainSettings
 from frcnn.data.dataset import Sample
 from frcnn.errors import FrcnnError
-from frcnn.model.backbone import published_config, required_side
+from frcnn.model.backbone import required_side
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.spec import ModelSpec
 from frcnn.structures import padded_side
 from frcnn.training.measure import Measurements
-from frcnn.weights.presets import PRESETS, Preset
+from frcnn.weights.presets import PRESETS, Recipe
+from frcnn.weights.transfer import carry_over, load_vgg_head, preset_spec
 
 _EPOCH_RANGE = (12, 150)
 
 
 @dataclass(frozen=True)
 class Plan:
-    canvas: tuple[int, int]
-    batch: int
+    recipe: Recipe  # with the user's settings
     epochs: int | None  # None when time alone ends the run
-    lr: float
     backbone_lr: float
-    frozen_stride: int
-    regions: int
+    canvas: tuple[int, int]  # width and height; without augmentation, those that hold every image
     most_objects: int
     mosaic_share: float
 
@@ -35,90 +31,90 @@ def prepare(
 ) -> tuple[FasterRcnn, Plan]:
     """`start` is a preset's name, or a model to fine-tune."""
     measured = Measurements(samples)
+    preset = PRESETS[start if isinstance(start, str) else start.spec.preset]
+    recipe = _chosen_recipe(preset.recipe, measured, settings)
     if isinstance(start, str):
-        preset = PRESETS[start]
-        backbone = settings.backbone or preset.backbone
-        spec = _new_spec(start, backbone, classes, measured, settings.imgsz or measured.image_size(preset))
-        model = FasterRcnn(spec, backbone if settings.pretrained else None)
+        model = _new_model(start, classes, measured, settings)
     else:
-        preset = PRESETS[start.spec.preset]
-        model = _adapt(start, classes, measured, preset, settings)
+        model = _adapted_model(start, classes, measured, settings)
 
-    batch = settings.batch or preset.batch
     epochs = settings.epochs
     if epochs is None and settings.time is None:
         fewest, most = _EPOCH_RANGE
-        epochs = min(max(round(preset.steps * preset.batch / len(samples)), fewest), most)
-    lr = settings.lr or preset.lr
+        epochs = min(max(round(recipe.steps * preset.recipe.batch / len(samples)), fewest), most)
     # Batch norm makes a backbone tolerate a high rate; the others forget their pretraining at it.
-    tolerant = any(isinstance(layer, torch.nn.BatchNorm2d) for layer in model.backbone.modules())
-    backbone_share = 1 if not settings.pretrained else 0.4 if tolerant else 0.15
+    share = recipe.backbone_lr_share or (0.4 if model.backbone_norms() else 0.15)
+    sizes = {model.spec.input_size(sample.width, sample.height) for sample in samples}
+    width, height = (padded_side(max(sides)) for sides in zip(*sizes, strict=True))
+    canvas = measured.canvas(model.spec.image_size) if recipe.augment else (width, height)
     return model, Plan(
-        canvas=measured.canvas(model.spec.image_size),
-        batch=batch,
-        epochs=epochs,
-        lr=lr,
-        backbone_lr=lr * backbone_share,
-        frozen_stride=preset.frozen_stride if settings.pretrained else 0,
-        regions=measured.regions(preset),
-        most_objects=measured.most_objects,
-        mosaic_share=measured.mosaic_share(),
+        recipe, epochs, recipe.lr * share, canvas, measured.most_objects, measured.mosaic_share()
     )
 
 
-def _new_spec(name: str, backbone: str, classes: list[str], measured: Measurements, size: int) -> ModelSpec:
-    preset, published, strides = PRESETS[name], published_config(backbone), measured.strides(size)
-    return ModelSpec(
+def _chosen_recipe(recipe: Recipe, measured: Measurements, settings: TrainSettings) -> Recipe:
+    given = {name: getattr(settings, name) for name in ("positive_iou", "negative_iou", "box_weight")}
+    given = {name: value for name, value in given.items() if value is not None}
+    objective = replace(recipe.objective, regions=measured.regions(recipe.objective.regions), **given)
+    if objective.negative_iou > objective.positive_iou:
+        raise FrcnnError(
+            f"negative_iou {objective.negative_iou} is above positive_iou {objective.positive_iou}"
+        )
+    recipe = replace(
+        recipe, objective=objective, batch=settings.batch or recipe.batch, lr=settings.lr or recipe.lr
+    )
+    if settings.pretrained:
+        return recipe
+    return replace(recipe, backbone_lr_share=1, frozen_stride=0, frozen_norms=False)
+
+
+def _fitted(
+    spec: ModelSpec, classes: list[str], measured: Measurements, settings: TrainSettings
+) -> ModelSpec:
+    """What changes with the data alike for a new model and a trained one."""
+    preset = PRESETS[spec.preset]
+    return replace(
+        spec,
         classes=classes,
-        preset=name,
-        image_size=size,
-        pixel_mean=list(published.mean),
-        pixel_std=list(published.std),
-        backbone=backbone.partition(".")[0],
-        backbone_side=required_side(backbone, padded_side(size)),
-        strides=strides,
-        channels=preset.channels,
-        anchors=measured.anchors(size, strides),
-        pooled_size=7,
-        head_width=preset.head_width,
-        proposals=measured.proposals(preset),
-        proposal_nms_iou=0.7,
+        image_size=settings.imgsz or max(spec.image_size, measured.image_size(preset)),
+        short_side=None if settings.imgsz else spec.short_side,
+        proposals=measured.proposals(preset.spec.proposals),
         max_detections=measured.max_detections(),
-        detection_nms_iou=0.5,
     )
 
 
-def _adapt(
-    trained: FasterRcnn, classes: list[str], measured: Measurements, preset: Preset, settings: TrainSettings
+def _new_model(name: str, classes: list[str], measured: Measurements, settings: TrainSettings) -> FasterRcnn:
+    weights = settings.backbone or PRESETS[name].spec.backbone
+    spec = _fitted(preset_spec(name, weights), classes, measured, settings)
+    strides = spec.strides or measured.strides(spec.image_size)
+    side = None if spec.backbone_taps else required_side(weights, padded_side(spec.image_size))
+    anchors = spec.anchors or measured.anchors(spec.image_size, strides)
+    spec = replace(spec, strides=strides, anchors=anchors, backbone_side=side)
+    model = FasterRcnn(spec, weights if settings.pretrained else None)
+    if settings.pretrained and spec.neck == "none":
+        load_vgg_head(model, weights)
+    return model
+
+
+def _adapted_model(
+    trained: FasterRcnn, classes: list[str], measured: Measurements, settings: TrainSettings
 ) -> FasterRcnn:
-    """A copy of a trained model for new data. A class that it knows by name keeps what it learned."""
     old = trained.spec
     if settings.backbone or not settings.pretrained:
         raise FrcnnError("backbone and pretrained apply to a preset; a trained model keeps its own backbone")
-    size = settings.imgsz or max(old.image_size, measured.image_size(preset))
+    spec = _fitted(old, classes, measured, settings)
     if old.backbone_side:
         if settings.imgsz not in (None, old.image_size):
             raise FrcnnError(
                 f"imgsz must stay {old.image_size}: backbone {old.backbone} is built for one size"
             )
-        size = old.image_size
-    # The RPN has learned its anchors, so they change only for a clearly better fit.
-    anchors = measured.anchors(size, old.strides)
-    better = measured.anchor_fit(size, anchors) > measured.anchor_fit(size, old.anchors) + 0.1
-    spec = replace(
-        old,
-        classes=classes,
-        image_size=size,
-        anchors=anchors if better else old.anchors,
-        proposals=measured.proposals(preset),
-        max_detections=measured.max_detections(),
-    )
-    model = FasterRcnn(spec)
-    known = {row: old.classes.index(name) for row, name in enumerate(classes) if name in old.classes}
-    rows, old_rows = [*known, -1], [*known.values(), -1]  # background is last
-    weights = trained.state_dict()
-    for name, fresh in model.head.classify.state_dict(prefix="head.classify.").items():
-        fresh[rows] = weights[name][old_rows].cpu()
-        weights[name] = fresh
-    model.load_state_dict(weights)
-    return model
+        spec = replace(spec, image_size=old.image_size)
+    if not PRESETS[old.preset].spec.anchors and old.resize != "stretch":
+        # The RPN has learned its anchors, so they change only for a clearly better fit.
+        anchors = measured.anchors(spec.image_size, old.strides)
+        if (
+            measured.anchor_fit(spec.image_size, anchors)
+            > measured.anchor_fit(spec.image_size, old.anchors) + 0.1
+        ):
+            spec = replace(spec, anchors=anchors)
+    return carry_over(trained, spec)

@@ -44,11 +44,12 @@ class Schedule:
     def finished(self) -> bool:
         return self.progress >= 1
 
-    @property
-    def rate(self) -> float:
-        """The share of the peak learning rate: a linear warm-up, then a cosine decay."""
+    def rate(self, drops: tuple[float, ...] | None = None) -> float:
+        """The share of the peak learning rate: a linear warm-up, then tenfold `drops` or else a cosine."""
         if self.progress < _WARM_UP:
             return max(self.progress / _WARM_UP, _FINAL_RATE)
+        if drops is not None:
+            return 0.1 ** sum(self.progress >= drop for drop in drops)
         decayed = (self.progress - _WARM_UP) / (1 - _WARM_UP)
         return _FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * decayed)) / 2
 

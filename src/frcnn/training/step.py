@@ -9,29 +9,31 @@ from torch import Tensor, nn
 
 from frcnn.console import log
 from frcnn.data.loader import Batch
-from frcnn.devices import autocast, layer_dtype
+from frcnn.devices import autocast
 from frcnn.errors import first_line
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.losses import compute_losses
 from frcnn.training.plan import Plan
 
-_WEIGHT_DECAY = 0.05
 _MAX_GRADIENT_NORM = 10
 # The average spans about this share of the steps so far.
 _AVERAGE_SPAN = 0.05
 
 
 class TrainStep:
-    def __init__(self, model: FasterRcnn, plan: Plan, device: torch.device) -> None:
-        frozen = model.eval().backbone.early_layers(plan.frozen_stride)
-        self.average = deepcopy(model).requires_grad_(False).to(device)
+    def __init__(self, model: FasterRcnn, plan: Plan, device: torch.device, dtype: torch.dtype) -> None:
+        recipe = plan.recipe
+        frozen = model.eval().backbone.early_layers(recipe.frozen_stride)
+        frozen += model.backbone_norms() if recipe.frozen_norms else []
+        # What is validated and saved.
+        self.average = deepcopy(model).requires_grad_(False).to(device) if recipe.average else model
         self.model = model.to(device).train()
         for layer in frozen:
             layer.training = False
             for parameter in layer.parameters(recurse=False):
                 parameter.requires_grad_(False)
 
-        self.device, self.dtype, self.regions = device, layer_dtype(device), plan.regions
+        self.device, self.dtype, self.objective = device, dtype, recipe.objective
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.optimiser = _optimiser(model, plan)
         self.scaler = torch.GradScaler(device.type, init_scale=1024, enabled=self.dtype == torch.float16)
@@ -42,7 +44,7 @@ class TrainStep:
     def losses(self, batch: Batch) -> Tensor:
         """[4], in the order of `Losses`."""
         with autocast(self.device, self.dtype):
-            return torch.stack(compute_losses(self.model, batch.images, batch.truth, self.regions))
+            return torch.stack(compute_losses(self.model, batch.images, batch.truth, self.objective))
 
     def compile(self, batch: Batch) -> bool:
         """Compiles the forward and backward passes, which CUDA then replays as graphs."""
@@ -72,7 +74,8 @@ class TrainStep:
         self.scaler.update()
 
         self.steps += 1
-        torch._foreach_lerp_(self._averages, self._weights, 1 / (1 + _AVERAGE_SPAN * self.steps))
+        if self.average is not self.model:
+            torch._foreach_lerp_(self._averages, self._weights, 1 / (1 + _AVERAGE_SPAN * self.steps))
         return losses
 
     def _backward(self, compute: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
@@ -83,14 +86,21 @@ class TrainStep:
         return losses.detach().clone()  # the next replay of a graph overwrites its outputs
 
 
-def _optimiser(model: FasterRcnn, plan: Plan) -> torch.optim.AdamW:
+def _optimiser(model: FasterRcnn, plan: Plan) -> torch.optim.Optimizer:
     groups: dict[tuple[float, float], list[Tensor]] = {}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
-            lr = plan.backbone_lr if name.startswith("backbone.") else plan.lr
-            groups.setdefault((lr, _WEIGHT_DECAY if parameter.ndim > 1 else 0), []).append(parameter)
+            lr = plan.backbone_lr if name.startswith("backbone.") else plan.recipe.lr
+            groups.setdefault((lr, plan.recipe.weight_decay if parameter.ndim > 1 else 0), []).append(
+                parameter
+            )
     settings = [{"params": p, "peak_lr": lr, "weight_decay": decay} for (lr, decay), p in groups.items()]
-    return torch.optim.AdamW(settings, fused=True)
+    if plan.recipe.optimiser == "adamw":
+        return torch.optim.AdamW(settings, fused=True)
+    optimiser = torch.optim.SGD(settings, momentum=0.9, fused=True)
+    for parameters in groups.values():  # a skipped first step would leave these uninitialised
+        optimiser.state.update({p: {"momentum_buffer": torch.zeros_like(p)} for p in parameters})
+    return optimiser
 
 
 def _changing_tensors(model: nn.Module, average: nn.Module) -> tuple[list[Tensor], list[Tensor]]:

@@ -4,6 +4,9 @@ import random
 from pathlib import Path
 from time import monotonic
 
+import torch
+
+from frcnn.config import DetectSettings
 from frcnn.console import log
 from frcnn.data.dataset import Sample
 from frcnn.inference.predictor import Predictor
@@ -17,11 +20,13 @@ _LARGEST_SHARE_OF_BUDGET = 0.1
 
 
 class Validator:
-    def __init__(self, samples: list[Sample], model_path: Path, budget: float | None) -> None:
+    def __init__(
+        self, samples: list[Sample], model_path: Path, budget: float | None, dtype: torch.dtype
+    ) -> None:
         # Shuffled, labelled images first: a short budget may only reach the start of the list.
         self.samples = random.Random(0).sample(samples, len(samples))
         self.samples.insert(0, self.samples.pop(next(i for i, s in enumerate(self.samples) if s.has_objects)))
-        self.model_path = model_path
+        self.model_path, self.dtype = model_path, dtype
         self.best: Scores | None = None
         self._allowance = budget * _LARGEST_SHARE_OF_BUDGET if budget else None
         self.seconds = self._allowance or 0.0  # what one validation is expected to take
@@ -35,7 +40,7 @@ class Validator:
     def __call__(self, model: FasterRcnn, trained: int) -> Scores:
         """`trained` is the number of images trained on so far."""
         start, found = monotonic(), []
-        for detections in Predictor(model).for_scoring(self.samples):
+        for detections in Predictor(model, self.dtype).for_scoring(self.samples, DetectSettings()):
             found.append(detections)
             if self._allowance and monotonic() - start > self._allowance:
                 break

@@ -1,50 +1,173 @@
 """The built-in models: an architecture, and the recipe that trains it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from frcnn.model.objective import Objective
+from frcnn.model.spec import ModelSpec
 
 
-@dataclass(frozen=True)
-class Preset:
-    backbone: str  # timm's name
-    channels: int
-    head_width: int
-    proposals: int  # at least; crowded images raise it
-    image_sizes: tuple[int, int]  # the range that the long side is chosen from
-    object_side: int  # within that range, small objects are scaled to this many pixels
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """The defaults are frcnn's own; the reference presets depart from them."""
 
+    objective: Objective
     batch: int
-    regions: int  # that the head trains on in an image, at least
-    lr: float
-    frozen_stride: int  # pretrained layers up to this stride do not train
     steps: int  # roughly the length of a run, when none is given
+    optimiser: Literal["adamw", "sgd"] = "adamw"
+    lr: float
+    backbone_lr_share: float | None = None  # None: by whether the backbone has batch norm
+    weight_decay: float = 0.05
+    rate_drops: tuple[float, ...] | None = (
+        None  # shares of the run where the rate falls tenfold; None: cosine
+    )
+    frozen_stride: int = 0  # pretrained layers up to this stride do not train
+    frozen_norms: bool = False  # nor does a pretrained backbone's batch norm
+    augment: bool = True  # beyond mirroring
+    average: bool = True  # validate and save a running average of the weights
 
+
+@dataclass(frozen=True, kw_only=True)
+class Preset:
+    spec: ModelSpec  # its backbone names the weights too; empty strides and anchors come from the data
+    recipe: Recipe
+    # Where the spec has no image size, it is chosen in this range to give small objects `object_side` pixels.
+    image_sizes: tuple[int, int] = (0, 0)
+    object_side: int = 0
+
+
+def three_ratios(sides: Sequence[int], even: bool = False) -> list[list[float]]:
+    """Wide, square and tall anchors of each side. torchvision rounds them to even lengths."""
+    shapes = [[side / ratio**0.5, side * ratio**0.5] for ratio in (0.5, 1, 2) for side in sides]
+    return [[2 * round(length / 2) if even else round(length, 1) for length in shape] for shape in shapes]
+
+
+_SIDES = (32, 64, 128, 256, 512)
+_RESNET50_FPN = Preset(
+    spec=ModelSpec(
+        image_size=1333,
+        short_side=800,
+        resize="torchvision",
+        backbone="resnet50.tv_in1k",
+        pyramid_norms="none",
+        strides=[4, 8, 16, 32],
+        channels=256,
+        anchors=[three_ratios([side], even=True) for side in _SIDES],
+        anchor_offset=0,
+        candidates=1000,
+        proposals=1000,
+        head_width=1024,
+        aligned_pooling=False,
+        class_boxes=True,
+    ),
+    recipe=Recipe(
+        objective=Objective(
+            positive_iou=0.7,
+            candidates=2000,
+            proposals=2000,
+            regions=512,
+            positive_share=0.25,
+            rpn_box_beta=1 / 9,
+            head_box_beta=1 / 9,
+            box_loss_per_positive=False,
+            head_box_weight=1,
+        ),
+        batch=4,
+        steps=3000,
+        optimiser="sgd",
+        lr=0.005,
+        backbone_lr_share=1,
+        weight_decay=1e-4,
+        rate_drops=(16 / 26, 22 / 26),
+        frozen_stride=4,
+        frozen_norms=True,
+        augment=False,
+        average=False,
+    ),
+)
 
 PRESETS = {
     "small": Preset(
-        backbone="resnet18.tv_in1k",
-        channels=96,
-        head_width=512,
-        proposals=300,
+        spec=ModelSpec(backbone="resnet18.tv_in1k", channels=96, head_width=512, proposals=300),
+        recipe=Recipe(objective=Objective(), batch=4, steps=2000, lr=1e-3, frozen_stride=4),
         image_sizes=(320, 512),
         object_side=24,
-        batch=4,
-        regions=128,
-        lr=1e-3,
-        frozen_stride=4,
-        steps=2000,
     ),
     "base": Preset(
-        backbone="convnext_tiny.in12k_ft_in1k",
-        channels=192,
-        head_width=1024,
-        proposals=500,
+        spec=ModelSpec(backbone="convnext_tiny.in12k_ft_in1k", channels=192, head_width=1024, proposals=500),
+        recipe=Recipe(objective=Objective(regions=256), batch=8, steps=3000, lr=5e-4),
         image_sizes=(512, 1024),
         object_side=32,
-        batch=8,
-        regions=256,
-        lr=5e-4,
-        frozen_stride=0,
-        steps=3000,
+    ),
+    "resnet50-fpn": _RESNET50_FPN,
+    "resnet50-fpn-v2": Preset(
+        spec=replace(_RESNET50_FPN.spec, pyramid_norms="all", rpn_layers=2, head_convs=4, head_layers=1),
+        recipe=replace(_RESNET50_FPN.recipe, frozen_norms=False),
+    ),
+    "mobilenet-fpn": Preset(
+        spec=replace(
+            _RESNET50_FPN.spec,
+            backbone="mobilenetv3_large_100.ra_in1k",
+            backbone_taps=["blocks.5.0", "blocks.6.0"],
+            strides=[32, 32],
+            anchors=[three_ratios(_SIDES, even=True)] * 3,
+            min_proposal_score=0.05,
+        ),
+        recipe=replace(_RESNET50_FPN.recipe, frozen_stride=8),
+    ),
+    "vgg16": Preset(
+        spec=ModelSpec(
+            image_size=1000,
+            short_side=600,
+            backbone="vgg16.tv_in1k",
+            backbone_taps=["features.29"],
+            neck="none",
+            strides=[16],
+            channels=512,
+            anchors=[three_ratios([128, 256, 512])],
+            candidates=6000,
+            proposals=300,
+            head_width=4096,
+            head_dropout=0.5,
+            class_boxes=True,
+            detection_nms_iou=0.3,
+        ),
+        recipe=replace(
+            _RESNET50_FPN.recipe,
+            objective=replace(_RESNET50_FPN.recipe.objective, candidates=12000, regions=128, head_box_beta=1),
+            batch=1,
+            steps=7000,
+            lr=1e-3,
+            weight_decay=5e-4,
+            rate_drops=(5 / 7,),
+            frozen_stride=2,
+        ),
+    ),
+    "rpn-vgg16": Preset(
+        spec=ModelSpec(
+            image_size=512,
+            backbone="vgg16.tv_in1k",
+            backbone_taps=["features.16", "features.23", "features.29"],
+            neck="joined",
+            strides=[16],
+            channels=1280,
+            rpn_layers=0,
+            rpn_shifts_corner=True,
+            proposals=0,
+            head_width=None,
+        ),
+        recipe=Recipe(
+            objective=Objective(positive_iou=0.5, negative_iou=0.1, anchors=None, rpn_box_beta=1),
+            batch=4,
+            steps=2000,
+            lr=1e-4,
+            backbone_lr_share=1,
+            weight_decay=0,
+            frozen_stride=2,
+            augment=False,
+            average=False,
+        ),
     ),
 }
 

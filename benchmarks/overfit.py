@@ -1,0 +1,44 @@
+"""Shows that each preset can learn: it trains on a few images, and is scored on the same ones.
+
+    python benchmarks/overfit.py DATA [--models NAME ...] [--images 3] [--imgsz 256] [--epochs 100]
+
+The presets' own recipes and pretrained backbones are used, one image a step and without mirroring.
+"""
+
+import argparse
+import logging
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from frcnn import Detector
+from frcnn.data.convert import write_dataset
+from frcnn.data.discovery import load_dataset
+from frcnn.data.splitting import training_split
+from frcnn.weights.presets import PRESETS
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("--models", nargs="+", default=list(PRESETS))
+    parser.add_argument("--images", type=int, default=3)
+    parser.add_argument("--imgsz", type=int, default=256)
+    parser.add_argument("--epochs", type=int, default=100)
+    args = parser.parse_args()
+    logging.getLogger("frcnn").setLevel("ERROR")
+    dataset = load_dataset(args.data)
+    few = [sample for sample in training_split(dataset)[1] if sample.has_objects][: args.images]
+    print("model               AP   AP50  seconds")
+    for model in args.models:
+        with tempfile.TemporaryDirectory() as folder:
+            data, out = Path(folder, "data"), Path(folder, "run")
+            write_dataset(replace(dataset, splits={"train": few, "val": few}), "coco", data)
+            run = Detector(model).train(
+                data, out=out, imgsz=args.imgsz, epochs=args.epochs, batch=1, flip=False
+            )
+        print(f"{model:16} {run.scores.AP:5.3f}  {run.scores.AP50:5.3f}  {run.seconds:7.0f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
