@@ -1,8 +1,10 @@
 """Shows that each preset can learn: it trains on a few images, and is scored on the same ones.
 
-    python benchmarks/overfit.py DATA [--models NAME ...] [--images 3] [--imgsz 256] [--epochs 100]
+    python benchmarks/overfit.py DATA [--models NAME ...] [--images 3] [--imgsz 256] [--epochs 80]
 
-The presets' own recipes and pretrained backbones are used, one image a step and without mirroring.
+The presets' own recipes and pretrained backbones are used, one image a step and without mirroring. The images
+are ranked by their smallest object and taken a quarter of the way down: at this size, tiny objects are
+beyond a stride of 16.
 """
 
 import argparse
@@ -24,11 +26,14 @@ def main():
     parser.add_argument("--models", nargs="+", default=list(PRESETS))
     parser.add_argument("--images", type=int, default=3)
     parser.add_argument("--imgsz", type=int, default=256)
-    parser.add_argument("--epochs", type=int, default=100)
+    parser.add_argument("--epochs", type=int, default=80)
     args = parser.parse_args()
     logging.getLogger("frcnn").setLevel("ERROR")
     dataset = load_dataset(args.data)
-    few = [sample for sample in training_split(dataset)[1] if sample.has_objects][: args.images]
+    labelled = [sample for sample in training_split(dataset)[1] if sample.has_objects]
+    few = sorted(labelled, key=lambda s: -s.areas.min() / (s.width * s.height))[len(labelled) // 4 :][
+        : args.images
+    ]
     print("model               AP   AP50  seconds")
     for model in args.models:
         with tempfile.TemporaryDirectory() as folder:

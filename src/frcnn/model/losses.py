@@ -53,8 +53,12 @@ def _rpn_losses(
     targets = rpn.coder.encode(objects, outputs.anchors[drawn.places])
     logits = take(outputs.logits, drawn.places)
     class_errors = F.binary_cross_entropy_with_logits(logits, drawn.positive.float(), reduction="none")
+    moved = drawn
+    if objective.moves_undecided:
+        near = match(outputs.anchors[None], truth, objective.negative_iou, 0, keep_best=True).positive
+        moved = drawn._replace(positive=take(near, drawn.places))
     box_loss = _box_loss(
-        take(outputs.deltas, drawn.places), targets, drawn, objective.rpn_box_beta, objective
+        take(outputs.deltas, drawn.places), targets, moved, objective.rpn_box_beta, objective
     )
     return _masked_sum(class_errors, drawn.valid, per=drawn.valid), box_loss
 

@@ -11,6 +11,9 @@ class Objective:
     positive_iou: float = 0.6
     negative_iou: float = 0.3
     anchors: int | None = 256  # drawn in an image, up to half of them positive; None takes them all
+    # Anchors between the two IoUs learn no score, so some score high. Without a second stage to reject them,
+    # they must learn their object's box, and NMS then merges them with it.
+    moves_undecided: bool = False
 
     candidates: int | None = None  # as in the spec, but for training
     proposals: int = 0  # if more than the spec's

@@ -158,7 +158,9 @@ PRESETS = {
             head_width=None,
         ),
         recipe=Recipe(
-            objective=Objective(positive_iou=0.5, negative_iou=0.1, anchors=None, rpn_box_beta=1),
+            objective=Objective(
+                positive_iou=0.5, negative_iou=0.1, anchors=None, moves_undecided=True, rpn_box_beta=1
+            ),
             batch=4,
             steps=2000,
             lr=1e-4,
