@@ -1,8 +1,8 @@
 """Shows that each preset can learn: it trains on a few images, and is scored on the same ones.
 
-    python benchmarks/overfit.py DATA [--models NAME ...] [--images 3] [--imgsz 256] [--epochs 80]
+    python benchmarks/overfit.py DATA [--models NAME ...] [--images 3] [--imgsz 256] [--epochs 80] [--batch 1]
 
-The presets' own recipes and pretrained backbones are used, one image a step and without mirroring. The images
+The presets' own recipes and pretrained backbones are used, without mirroring. The images
 are ranked by their smallest object and taken a quarter of the way down: at this size, tiny objects are
 beyond a stride of 16.
 """
@@ -27,6 +27,7 @@ def main():
     parser.add_argument("--images", type=int, default=3)
     parser.add_argument("--imgsz", type=int, default=256)
     parser.add_argument("--epochs", type=int, default=80)
+    parser.add_argument("--batch", type=int, default=1)
     args = parser.parse_args()
     logging.getLogger("frcnn").setLevel("ERROR")
     dataset = load_dataset(args.data)
@@ -40,7 +41,7 @@ def main():
             data, out = Path(folder, "data"), Path(folder, "run")
             write_dataset(replace(dataset, splits={"train": few, "val": few}), "coco", data)
             run = Detector(model).train(
-                data, out=out, imgsz=args.imgsz, epochs=args.epochs, batch=1, flip=False
+                data, out=out, imgsz=args.imgsz, epochs=args.epochs, batch=args.batch, flip=False
             )
         print(f"{model:16} {run.scores.AP:5.3f}  {run.scores.AP50:5.3f}  {run.seconds:7.0f}", flush=True)
 

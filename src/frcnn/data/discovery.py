@@ -1,5 +1,6 @@
 """From what the user named to a checked dataset. Nothing is written into it, and nothing is cached."""
 
+import gc
 from dataclasses import replace
 from pathlib import Path
 
@@ -56,10 +57,16 @@ def _read(source: Source) -> Dataset:
             for p in dataset.problems
         ]
         return replace(dataset, problems=list(map(Problem._make, moved)))
+    # Reading makes millions of objects and no cycles; the collector would go through them again and again.
+    collecting = gc.isenabled()
+    gc.disable()
     try:
         return _read_files(source)
     except OSError as error:
         raise FrcnnError(f"{error.filename or source.name}: {first_line(error)}") from error
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _read_files(source: Source) -> Dataset:
