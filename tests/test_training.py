@@ -139,7 +139,7 @@ def test_bad_durations(text):
 def test_size_pyramid_and_limits_follow_the_data():
     small = PRESETS["small"]
     large = Measurements([sample([[0, 0, 400, 300]])] * 4)
-    tiny = Measurements([sample([[i, 0, i + 12, 6] for i in range(900)])])
+    tiny = Measurements([sample([[i, 0, i + 16, 10] for i in range(900)])])
     assert (large.image_size(small), tiny.image_size(small)) == small.image_sizes
     assert (large.strides(320), tiny.strides(512)) == ([8, 16, 32], [4, 8, 16, 32])
     assert (large.mosaic_share(), tiny.mosaic_share()) == (0, 0.5)
@@ -148,6 +148,8 @@ def test_size_pyramid_and_limits_follow_the_data():
     assert min(tiny.max_detections(), tiny.proposals(300), tiny.regions(128)) > 900
     for measured in (large, tiny):
         assert measured.anchor_fit(512, measured.anchors(512, measured.strides(512))) > 0.85
+    specks = Measurements([sample([[0, 0, 3, 3]])])
+    assert specks.anchors(512, [4, 8])[0] == [[4, 4]] * 3  # never smaller than a cell
 
 
 @pytest.mark.parametrize("seed", range(20))
