@@ -1,10 +1,11 @@
 """Padded batches, prepared ahead on threads."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from frcnn.data.augment import Augmenter, Example
@@ -31,7 +32,7 @@ def pad_truth(images: Sequence[tuple[Floats, Ints, Bools]], least_rows: int = 1)
     while rows < max(len(boxes) for boxes, _, _ in images):
         rows *= 2
     shape = (len(images), rows)
-    padded = (
+    padded: tuple[NDArray[Any], ...] = (
         np.zeros((*shape, 4), np.float32),
         np.zeros(shape, np.int64),
         np.zeros(shape, bool),
