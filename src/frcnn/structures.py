@@ -1,6 +1,6 @@
 """What a prediction returns, and the sizes that images take on their way to the network."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,12 @@ PADDING_GREY = 114
 def padded_side(side: float) -> int:
     """The next length that every pyramid stride divides."""
     return int(-(-side // COARSEST_STRIDE)) * COARSEST_STRIDE
+
+
+def padded_size(sizes: Iterable[tuple[int, ...]]) -> tuple[int, int]:
+    """The padded width and height that hold images of all these widths and heights."""
+    width, height = (padded_side(max(sides)) for sides in zip(*sizes, strict=True))
+    return width, height
 
 
 def fitted_size(

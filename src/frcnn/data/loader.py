@@ -11,7 +11,7 @@ from torch import Tensor
 from frcnn.data.augment import Augmenter, Example
 from frcnn.devices import loader_threads
 from frcnn.ops.matching import Truth
-from frcnn.structures import PADDING_GREY, Bools, Floats, Ints, padded_side
+from frcnn.structures import PADDING_GREY, Bools, Floats, Ints, padded_size
 from frcnn.threads import map_ahead
 
 
@@ -46,11 +46,10 @@ def pad_truth(images: Sequence[tuple[Floats, Ints, Bools]], least_rows: int = 1)
 
 def collate(examples: list[Example], least_rows: int = 1, least_size: tuple[int, int] = (0, 0)) -> Batch:
     """Pads the images, at the bottom and right, to at least `least_size` (width and height)."""
-    sizes = [least_size, *(example.pixels.shape[1::-1] for example in examples)]
-    width, height = (padded_side(max(sides)) for sides in zip(*sizes, strict=True))
+    width, height = padded_size([least_size, *(example.pixels.shape[1::-1] for example in examples)])
     images = np.full((len(examples), height, width, 3), PADDING_GREY, np.uint8)
-    for image, example in zip(images, examples, strict=True):
-        image[: example.pixels.shape[0], : example.pixels.shape[1]] = example.pixels
+    for place, example in enumerate(examples):
+        images[place, : example.pixels.shape[0], : example.pixels.shape[1]] = example.pixels
     return Batch(torch.from_numpy(images), pad_truth([example[1:] for example in examples], least_rows))
 
 

@@ -8,7 +8,7 @@ from frcnn.errors import FrcnnError
 from frcnn.model.backbone import required_side
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.spec import ModelSpec
-from frcnn.structures import padded_side
+from frcnn.structures import padded_side, padded_size
 from frcnn.training.measure import Measurements
 from frcnn.weights.presets import PRESETS, Recipe
 from frcnn.weights.transfer import carry_over, load_vgg_head, preset_spec
@@ -44,9 +44,10 @@ def prepare(
         epochs = min(max(round(recipe.steps * preset.recipe.batch / len(samples)), fewest), most)
     # Batch norm makes a backbone tolerate a high rate; the others forget their pretraining at it.
     share = recipe.backbone_lr_share or (0.4 if model.backbone_norms() else 0.15)
-    sizes = {model.spec.input_size(sample.width, sample.height) for sample in samples}
-    width, height = (padded_side(max(sides)) for sides in zip(*sizes, strict=True))
-    canvas = measured.canvas(model.spec.image_size) if recipe.augment else (width, height)
+    if recipe.augment:
+        canvas = measured.canvas(model.spec.image_size)
+    else:
+        canvas = padded_size({model.spec.input_size(sample.width, sample.height) for sample in samples})
     return model, Plan(
         recipe, epochs, recipe.lr * share, canvas, measured.most_objects, measured.mosaic_share()
     )
