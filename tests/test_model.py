@@ -7,6 +7,7 @@ from frcnn.devices import autocast
 from frcnn.model.backbone import Backbone, required_side
 from frcnn.model.losses import compute_losses
 from frcnn.model.objective import Objective
+from frcnn.ops.boxes import take
 
 OBJECTS = [[[10, 10, 50, 60], [70, 20, 120, 60], [60, 70, 80, 90]], [[30, 30, 90, 80]]]
 
@@ -54,6 +55,19 @@ def test_an_image_that_is_all_crowd_teaches_nothing():
     truth = truth_of([[[-500, -500, 500, 500]]] * 2)
     losses, _ = losses_and_gradients(truth._replace(valid=truth.ignored, ignored=truth.valid))
     assert not losses.any()
+
+
+@pytest.mark.parametrize("layers", [0, 1, 2])
+def test_the_rpn_at_some_anchors_gives_the_values_and_gradients_of_the_whole_pass(layers):
+    rpn = tiny_model(rpn_layers=layers, anchors=[[[9, 9], [20, 9]]] * 4).rpn
+    maps = [torch.randn(2, 16, 96 // s, 128 // s, requires_grad=True) for s in (8, 16, 32)]
+    whole = rpn(maps)
+    places = torch.stack([torch.randperm(len(whole.anchors))[:400] for _ in range(2)])
+    results = []
+    for logits, deltas in (rpn.at(maps, places), (take(whole.logits, places), take(whole.deltas, places))):
+        gradients = torch.autograd.grad(logits.sum() + deltas.square().sum(), [*maps, *rpn.parameters()])
+        results.append([logits, deltas, *gradients])
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
 def test_predictions_have_a_fixed_shape_and_stay_inside_their_image():

@@ -67,11 +67,12 @@ def test_the_gpu_kernel_is_greedy_when_interpreted():
 @pytest.mark.parametrize("capability", [75, 90])
 def test_the_gpu_kernel_builds(capability):
     triton = pytest.importorskip("triton")
+    from frcnn.ops.nms_triton import BLOCK
     from frcnn.ops.nms_triton import greedy_kernel as kernel
 
     types = ["*fp32", "*i64", "*i64", "*i64", "*i1", "i32", "fp32", "i32", "constexpr"]
     source = triton.compiler.ASTSource(
-        kernel, dict(zip(kernel.arg_names, types, strict=True)), {"SLOTS": 512}
+        kernel, dict(zip(kernel.arg_names, types, strict=True)), {"BLOCK": BLOCK}
     )
     assert triton.compile(source, triton.backends.compiler.GPUTarget("cuda", capability, 32)).asm["cubin"]
 
@@ -84,6 +85,6 @@ def test_nms_is_greedy_on_a_gpu(seed):
 
 if __name__ == "__main__":
     nms_module.triton_works = lambda device: True
-    nms_module._nms_on_host = None
-    for seed, (threshold, limit) in enumerate([(0.5, 7), (0.1, 40), (0.7, 70), (0.0, 33)]):
-        assert_greedy(*random_case(seed, 60), threshold, limit)
+    nms_module.nms_on_host = None
+    for seed, (threshold, limit) in enumerate([(0.5, 7), (0.1, 40), (0.7, 170), (0.0, 33), (0.9, 400)]):
+        assert_greedy(*random_case(seed, 300), threshold, limit)

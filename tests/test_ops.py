@@ -9,7 +9,7 @@ from torchvision.models.detection import _utils as reference
 from frcnn.ops import matching
 from frcnn.ops.anchors import anchor_grid
 from frcnn.ops.boxes import BoxCoder, iou
-from frcnn.ops.matching import match
+from frcnn.ops.matching import match_anchors, match_boxes
 from frcnn.ops.roi_align import pyramid_level, roi_align
 from frcnn.ops.sampling import draw
 
@@ -40,35 +40,46 @@ def test_boxes_without_area_encode_to_finite_values():
 
 
 def test_anchors_are_centred_on_cells_row_by_row():
-    anchors = anchor_grid(torch.tensor([[4.0, 2.0], [8.0, 8.0]]), image=(24, 16), cells=(3, 2))
+    anchors = anchor_grid(torch.tensor([[4.0, 2.0], [8.0, 8.0]]), image=(24, 16), cells=(3, 2)).boxes()
     assert anchors.shape == (12, 4)
     assert anchors[[0, 1, 2, 6]].tolist() == [[2, 3, 6, 5], [0, 0, 8, 8], [10, 3, 14, 5], [2, 11, 6, 13]]
 
 
-@pytest.mark.parametrize("keep_best", [False, True])
+def two_grids():
+    return [anchor_grid(torch.rand(3, 2) * 2 * s + s, (128, 96), (128 // s, 96 // s)) for s in (8, 32)]
+
+
 @pytest.mark.parametrize("pairs_per_block", [1 << 24, 2000])
-def test_matching_equals_torchvision(seed, keep_best, pairs_per_block, monkeypatch):
-    monkeypatch.setattr(matching, "PAIRS_PER_BLOCK", pairs_per_block)
-    anchors, objects = random_boxes(400), [random_boxes(9), random_boxes(3)]
-    found = match(anchors[None], truth_of(objects, rows=12, filler=30.0), 0.6, 0.3, keep_best=keep_best)
-    for image, boxes in enumerate(objects):
-        expected = reference.Matcher(0.6, 0.3, keep_best)(torchvision.ops.box_iou(boxes, anchors))
-        ours = torch.where(found.positive, found.rows, torch.where(found.negative, -1, -2))[image]
-        assert torch.equal(ours, expected)
+def test_matching_equals_torchvision(seed, pairs_per_block, monkeypatch):
+    monkeypatch.setitem(matching.PAIRS_PER_BLOCK, "cpu", pairs_per_block)
+    grids, objects = two_grids(), [random_boxes(9, field=80), random_boxes(3, field=80)]
+    anchors, truth = torch.cat([grid.boxes() for grid in grids]), truth_of(objects, rows=12, filler=30.0)
+    as_boxes, rows = match_boxes(anchors.expand(2, -1, -1), truth)
+    for keep_best, found in ((False, as_boxes), (True, match_anchors(grids, truth))):
+        ours = torch.where(found.positive(0.6), rows, torch.where(found.negative(0.3), -1, -2))
+        for image, boxes in enumerate(objects):
+            # In float32, rounding would break the ties between anchors that hold an object whole.
+            ious = torchvision.ops.box_iou(boxes.double(), anchors.double())
+            ious = torch.where(ious > ious.amax(1, True) * (1 - 1e-5), ious.amax(1, True), ious)
+            assert torch.equal(ours[image], reference.Matcher(0.6, 0.3, keep_best)(ious))
 
 
 def test_an_object_that_touches_no_anchor_makes_none_positive():
-    found = match(random_boxes(1, 50), truth_of([[[500, 500, 510, 510]]], rows=4), 0.6, 0.3, keep_best=True)
-    assert found.negative.all()
+    assert match_anchors(two_grids(), truth_of([[[500, 500, 510, 510]]], rows=4)).negative(0.3).all()
 
 
 def test_candidates_inside_an_ignored_region_are_neither_positive_nor_negative():
     truth = truth_of([[[0, 0, 50, 50], [10, 10, 20, 20]]])
     truth = truth._replace(valid=torch.tensor([[False, True]]), ignored=torch.tensor([[True, False]]))
     candidates = torch.tensor([[[0.0, 0, 50, 50], [30, 30, 35, 35], [10, 10, 20, 20], [45, 45, 90, 90]]])
-    found = match(candidates, truth, 0.5, 0.5, keep_best=True)
-    assert found.positive.tolist() == [[False, False, True, False]]
-    assert found.negative.tolist() == [[False, False, False, True]]
+    found, _ = match_boxes(candidates, truth)
+    assert found.positive(0.5).tolist() == [[False, False, True, False]]
+    assert found.negative(0.5).tolist() == [[False, False, False, True]]
+
+    grids = two_grids()
+    as_boxes, _ = match_boxes(torch.cat([grid.boxes() for grid in grids])[None], truth)
+    assert as_boxes.in_ignored.any()
+    assert torch.equal(match_anchors(grids, truth).in_ignored, as_boxes.in_ignored)
 
 
 @pytest.mark.parametrize(

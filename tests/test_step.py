@@ -72,7 +72,7 @@ def test_the_reference_presets_step_on_such_tensors_too(preset):
 
 def test_the_step_calls_no_operator_that_waits_for_a_device():
     calls = operators_of_a_step(2)
-    assert {"frcnn.nms_sorted.default", "aten._fused_adamw_.default"} <= set(calls)
+    assert {"frcnn.nms.default", "aten._fused_adamw_.default"} <= set(calls)
     assert [call for call in calls if any(read in call for read in READS)] == []
 
 

@@ -53,7 +53,9 @@ class FasterRcnn(nn.Module):
 
     def features(self, images: Tensor) -> list[Tensor]:
         """RGB from 0 to 255 [B, H, W, 3], sides multiples of 32 -> each [B, C, H / stride, W / stride]."""
-        normalised = (images - self.pixel_mean) / self.pixel_std
+        width = images.shape[2]  # whole rows vectorise, where three channels do not
+        rows = (images.flatten(2).float() - self.pixel_mean.repeat(width)) / self.pixel_std.repeat(width)
+        normalised = rows.unflatten(2, (width, 3))
         return self.neck(self.backbone(normalised.permute(0, 3, 1, 2)))
 
     def forward(
@@ -80,12 +82,10 @@ class FasterRcnn(nn.Module):
         logits, deltas = self.head(maps, regions)
 
         # Every region is a candidate for every class: [B, R * K].
-        boxes = clip(
-            self.head.coder.decode(deltas, regions[:, :, None]).expand(-1, -1, classes, -1).flatten(1, 2),
-            sizes,
-        )
+        boxes = clip(self.head.coder.decode(deltas, regions[:, :, None]).flatten(1, 2), sizes).view_as(deltas)
         scores = logits.softmax(-1)[..., :classes]
-        valid = ((scores >= min_score) & proposed[..., None]).flatten(1) & has_area(boxes)
+        valid = ((scores >= min_score) & proposed[..., None] & has_area(boxes)).flatten(1)
+        boxes = boxes.expand(-1, -1, classes, -1).flatten(1, 2)
         labels = torch.arange(classes, device=images.device).expand_as(scores).flatten(1)
         scores = scores.flatten(1)
         places, kept = nms(boxes, scores, valid, nms_iou, spec.max_detections, groups=labels)

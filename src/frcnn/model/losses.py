@@ -12,7 +12,7 @@ from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.objective import Objective
 from frcnn.model.rpn import AnchorOutputs, Proposals, Rpn
 from frcnn.ops.boxes import take
-from frcnn.ops.matching import Truth, match
+from frcnn.ops.matching import Truth, match_anchors, match_boxes
 from frcnn.ops.sampling import Drawn, draw
 
 _REGION_POSITIVE_IOU = 0.5
@@ -29,8 +29,9 @@ def compute_losses(model: FasterRcnn, images: Tensor, truth: Truth, objective: O
     """images: uint8 [B, H, W, 3]."""
     truth, spec = truth.without_padding_values(), model.spec
     maps = model.features(images)
-    outputs = model.rpn(maps)
-    rpn_class, rpn_box = _rpn_losses(model.rpn, outputs, truth, objective)
+    with torch.set_grad_enabled(objective.anchors is None):  # drawn anchors get a pass of their own
+        outputs = model.rpn(maps)
+    rpn_class, rpn_box = _rpn_losses(model.rpn, maps, outputs, truth, objective)
     if model.head is None:
         return Losses(rpn_class, rpn_box, torch.zeros_like(rpn_class), torch.zeros_like(rpn_box))
 
@@ -42,24 +43,23 @@ def compute_losses(model: FasterRcnn, images: Tensor, truth: Truth, objective: O
 
 
 def _rpn_losses(
-    rpn: Rpn, outputs: AnchorOutputs, truth: Truth, objective: Objective
+    rpn: Rpn, maps: Sequence[Tensor], outputs: AnchorOutputs, truth: Truth, objective: Objective
 ) -> tuple[Tensor, Tensor]:
-    matches = match(
-        outputs.anchors[None], truth, objective.positive_iou, objective.negative_iou, keep_best=True
-    )
-    count, share = (objective.anchors, 0.5) if objective.anchors else (len(outputs.anchors), 1)
-    drawn = draw(matches.positive, matches.negative, count, share)
-    objects = take(truth.boxes, take(matches.rows, drawn.places))  # [B, S, 4]
-    targets = rpn.coder.encode(objects, outputs.anchors[drawn.places])
-    logits = take(outputs.logits, drawn.places)
+    overlaps = match_anchors(outputs.grids, truth)
+    positive, negative = overlaps.positive(objective.positive_iou), overlaps.negative(objective.negative_iou)
+    if objective.anchors:
+        drawn = draw(positive, negative, objective.anchors, 0.5)
+        logits, deltas = rpn.at(maps, drawn.places)
+    else:
+        every = torch.arange(len(outputs.anchors), device=positive.device).expand_as(positive)
+        drawn, logits, deltas = Drawn(every, positive, positive | negative), outputs.logits, outputs.deltas
+    anchors = outputs.anchors[drawn.places]  # [B, S, 4]
+    targets = rpn.coder.encode(take(truth.boxes, match_boxes(anchors, truth)[1]), anchors)
     class_errors = F.binary_cross_entropy_with_logits(logits, drawn.positive.float(), reduction="none")
     moved = drawn
     if objective.moves_undecided:
-        near = match(outputs.anchors[None], truth, objective.negative_iou, 0, keep_best=True).positive
-        moved = drawn._replace(positive=take(near, drawn.places))
-    box_loss = _box_loss(
-        take(outputs.deltas, drawn.places), targets, moved, objective.rpn_box_beta, objective
-    )
+        moved = drawn._replace(positive=take(overlaps.positive(objective.negative_iou), drawn.places))
+    box_loss = _box_loss(deltas, targets, moved, objective.rpn_box_beta, objective)
     return _masked_sum(class_errors, drawn.valid, per=drawn.valid), box_loss
 
 
@@ -71,11 +71,10 @@ def _head_losses(
         torch.cat([proposals.boxes, truth.boxes], 1),
         torch.cat([proposals.valid, truth.valid], 1),
     )
-    matches = match(regions, truth, _REGION_POSITIVE_IOU, _REGION_POSITIVE_IOU)
-    drawn = draw(
-        matches.positive & usable, matches.negative & usable, objective.regions, objective.positive_share
-    )
-    regions, rows = take(regions, drawn.places), take(matches.rows, drawn.places)
+    overlaps, rows = match_boxes(regions, truth)
+    positive, negative = overlaps.positive(_REGION_POSITIVE_IOU), overlaps.negative(_REGION_POSITIVE_IOU)
+    drawn = draw(positive & usable, negative & usable, objective.regions, objective.positive_share)
+    regions, rows = take(regions, drawn.places), take(rows, drawn.places)
     labels, targets = take(truth.labels, rows), head.coder.encode(take(truth.boxes, rows), regions)
     logits, deltas = head(maps, regions)
 

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from frcnn.model.spec import ModelSpec
-from frcnn.ops.anchors import anchor_grid
+from frcnn.ops.anchors import AnchorGrid, anchor_grid
 from frcnn.ops.boxes import BoxCoder, clip, has_area, take
+from frcnn.ops.cells import cell_table, neighbours
 from frcnn.ops.nms import nms
 
 
@@ -16,7 +18,7 @@ class AnchorOutputs(NamedTuple):
     anchors: Tensor  # [A, 4]
     logits: Tensor  # [B, A]: object or not
     deltas: Tensor  # [B, A, 4]
-    counts: list[int]  # how many of the anchors are each map's
+    grids: list[AnchorGrid]  # the same anchors, map by map
 
 
 class Proposals(NamedTuple):
@@ -35,22 +37,47 @@ class Rpn(nn.Module):
         self.register_buffer("anchor_shapes", torch.tensor(spec.anchors).float(), persistent=False)
         self.hidden = nn.Sequential()
         for _ in range(spec.rpn_layers):
-            self.hidden.extend([nn.Conv2d(spec.channels, spec.channels, 3, padding=1), nn.ReLU()])
+            self.hidden.extend([nn.Conv2d(spec.channels, spec.channels, 3, padding=1), nn.ReLU(inplace=True)])
         # A logit and four deltas for each anchor of a cell.
         self.output = nn.Conv2d(spec.channels, 5 * len(spec.anchors[0]), 1)
         nn.init.normal_(self.output.weight, std=0.01)
 
     def forward(self, maps: Sequence[Tensor]) -> AnchorOutputs:
         height, width = (side * self.spec.strides[0] for side in maps[0].shape[2:])
-        if len(self.anchor_shapes) > len(maps):
-            maps = [*maps, maps[-1][:, :, ::2, ::2]]
-        anchors = [
+        maps = self._with_extra_map(maps)
+        grids = [
             anchor_grid(shapes, (width, height), (level.shape[3], level.shape[2]), self.spec.anchor_offset)
             for shapes, level in zip(self.anchor_shapes, maps, strict=True)
         ]
         by_level = [self.output(self.hidden(level)).permute(0, 2, 3, 1).flatten(1) for level in maps]
         outputs = torch.cat(by_level, 1).float().unflatten(1, (-1, 5))
-        return AnchorOutputs(torch.cat(anchors), outputs[..., 0], outputs[..., 1:], [len(a) for a in anchors])
+        anchors = torch.cat([grid.boxes() for grid in grids])
+        return AnchorOutputs(anchors, outputs[..., 0], outputs[..., 1:], grids)
+
+    def at(self, maps: Sequence[Tensor], places: Tensor) -> tuple[Tensor, Tensor]:
+        """What `forward` gives for the anchors `places` [B, S] alone: logits [B, S] and deltas [B, S, 4].
+
+        The loss reads few anchors, so its backward pass need only run on the patches around them.
+        """
+        maps, per_cell = self._with_extra_map(maps), self.anchor_shapes.shape[1]
+        table, around = cell_table(maps), neighbours(maps)
+
+        def hidden(cells: Tensor, layers: list[nn.Conv2d]) -> Tensor:  # [B, N] -> [B, N, C]
+            if not layers:
+                return take(table, cells)
+            read = around[cells].flatten(1)
+            inputs = hidden(read.clamp(min=0), layers[:-1]) * (read >= 0)[..., None]  # padding is zero
+            return _applied(layers[-1], inputs.view(*cells.shape, -1)).relu()
+
+        convolutions = [layer for layer in self.hidden if isinstance(layer, nn.Conv2d)]
+        outputs = (
+            _applied(self.output, hidden(places // per_cell, convolutions)).float().unflatten(2, (-1, 5))
+        )
+        outputs = outputs.gather(2, (places % per_cell)[..., None, None].expand(-1, -1, 1, 5))[:, :, 0]
+        return outputs[..., 0], outputs[..., 1:]
+
+    def _with_extra_map(self, maps: Sequence[Tensor]) -> Sequence[Tensor]:
+        return [*maps, maps[-1][:, :, ::2, ::2]] if len(self.anchor_shapes) > len(maps) else maps
 
     def propose(
         self, outputs: AnchorOutputs, sizes: Tensor, count: int, candidates: int | None, nms_iou: float | None
@@ -60,7 +87,7 @@ class Rpn(nn.Module):
         boxes = clip(self.coder.decode(outputs.deltas.detach(), outputs.anchors), sizes)
         levels = None
         if candidates is not None:
-            places, levels = _best_of_each_map(logits, outputs.counts, candidates)
+            places, levels = _best_of_each_map(logits, outputs.grids, candidates)
             boxes, logits = take(boxes, places), take(logits, places)
         scores = logits.sigmoid()
         valid = has_area(boxes) & (scores >= self.spec.min_proposal_score)
@@ -72,8 +99,14 @@ class Rpn(nn.Module):
         return Proposals(take(boxes, places), take(scores, places), valid)
 
 
-def _best_of_each_map(logits: Tensor, counts: list[int], candidates: int) -> tuple[Tensor, Tensor]:
+def _applied(layer: nn.Conv2d, patches: Tensor) -> Tensor:
+    """A convolution on patches of its own size, flattened channel last."""
+    return F.linear(patches, layer.weight.permute(0, 2, 3, 1).flatten(1), layer.bias)
+
+
+def _best_of_each_map(logits: Tensor, grids: list[AnchorGrid], candidates: int) -> tuple[Tensor, Tensor]:
     """The places [B, N] of each map's best anchors, and which map each is from."""
+    counts = [len(grid.shapes) * len(grid.xs) * len(grid.ys) for grid in grids]
     best = [part.topk(min(candidates, part.shape[1])).indices for part in logits.split(counts, 1)]
     places = torch.cat([indices + sum(counts[:level]) for level, indices in enumerate(best)], 1)
     return places, torch.cat([torch.full_like(indices, level) for level, indices in enumerate(best)], 1)

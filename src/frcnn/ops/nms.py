@@ -3,12 +3,11 @@
 from functools import cache
 
 import torch
-import torchvision
 from torch import Tensor
 
 from frcnn.console import log
 from frcnn.errors import first_line
-from frcnn.ops.boxes import take
+from frcnn.ops.nms_host import nms_on_host
 
 
 def nms(
@@ -19,10 +18,8 @@ def nms(
     boxes [B, N, 4]; scores, valid and groups [B, N]. Returns the indices of the first `limit` boxes kept
     and a mask of the places that hold one, both [B, limit]. Of tied scores the earlier box goes first.
     """
-    order = torch.where(valid, scores, -torch.inf).argsort(dim=1, descending=True, stable=True)
-    groups = torch.zeros_like(order) if groups is None else groups.gather(1, order)
-    places, kept = _nms_sorted(take(boxes, order), groups, valid.sum(1), threshold, limit)
-    return order.gather(1, places), kept
+    groups = torch.zeros_like(valid, dtype=torch.int64) if groups is None else groups
+    return _nms(boxes, scores, valid, groups, threshold, limit)
 
 
 @cache
@@ -33,8 +30,12 @@ def triton_works(device: torch.device) -> bool:
     try:
         from frcnn.ops.nms_triton import nms_on_device
 
-        ones = torch.ones(1, 2, dtype=torch.int64, device=device)
-        nms_on_device(torch.zeros(1, 2, 4, device=device), ones, ones.sum(1), 0.5, 2)
+        # A chain of boxes, of which every other one survives.
+        left = torch.arange(400.0, device=device)[None]
+        boxes = torch.stack([left, 0 * left, left + 4, 0 * left + 4], -1)
+        places, kept = nms_on_device(boxes, -left, left >= 0, 0 * left.long(), 0.5, 256)
+        if places[kept].tolist() != list(range(0, 400, 2)):
+            raise RuntimeError("its NMS kernel gives a wrong result")
     except Exception as error:
         log.info(
             f"Triton cannot run here, so NMS runs on the host and nothing is compiled: {first_line(error)}"
@@ -44,41 +45,20 @@ def triton_works(device: torch.device) -> bool:
 
 
 # An operator of its own, so that torch.compile sees one node with fixed shapes.
-@torch.library.custom_op("frcnn::nms_sorted", mutates_args=())
-def _nms_sorted(
-    boxes: Tensor, groups: Tensor, counts: Tensor, threshold: float, limit: int
+@torch.library.custom_op("frcnn::nms", mutates_args=())
+def _nms(
+    boxes: Tensor, scores: Tensor, valid: Tensor, groups: Tensor, threshold: float, limit: int
 ) -> tuple[Tensor, Tensor]:
     if triton_works(boxes.device):
         from frcnn.ops.nms_triton import nms_on_device
 
-        return nms_on_device(boxes, groups, counts, threshold, limit)
-    places, kept = _nms_on_host(boxes.cpu(), groups.cpu(), counts.cpu(), threshold, limit)
+        return nms_on_device(boxes, scores, valid, groups, threshold, limit)
+    places, kept = nms_on_host(boxes.cpu(), scores.cpu(), valid.cpu(), groups.cpu(), threshold, limit)
     return places.to(boxes.device), kept.to(boxes.device)
 
 
-@_nms_sorted.register_fake
-def _(boxes: Tensor, groups: Tensor, counts: Tensor, threshold: float, limit: int) -> tuple[Tensor, Tensor]:
-    return counts.new_empty(len(boxes), limit), counts.new_empty(len(boxes), limit, dtype=torch.bool)
-
-
-def _nms_on_host(
-    boxes: Tensor, groups: Tensor, counts: Tensor, threshold: float, limit: int
+@_nms.register_fake
+def _(
+    boxes: Tensor, scores: Tensor, valid: Tensor, groups: Tensor, threshold: float, limit: int
 ) -> tuple[Tensor, Tensor]:
-    """torchvision's kernel on each row. In host memory there is no device to wait for."""
-    # Groups are moved apart so that they cannot overlap; in float64 that rounds nothing that matters.
-    apart = boxes.double() + groups[..., None] * 2.0**20
-    ranks = -torch.arange(boxes.shape[1], dtype=torch.float64)
-    places = torch.zeros(len(boxes), limit, dtype=torch.int64)
-    kept = torch.zeros(len(boxes), limit, dtype=torch.bool)
-    for row, count in enumerate(counts.tolist()):
-        # The cost is quadratic, and later boxes never affect earlier ones: look only as far as needed.
-        depth = 2 * limit
-        while True:
-            depth = min(depth, count)
-            found = torchvision.ops.nms(apart[row, :depth], ranks[:depth], threshold)[:limit]
-            if len(found) == limit or depth == count:
-                break
-            depth *= 3
-        places[row, : len(found)] = found
-        kept[row, : len(found)] = True
-    return places, kept
+    return groups.new_empty(len(boxes), limit), valid.new_empty(len(boxes), limit)

@@ -7,10 +7,10 @@ weighted sum of 16 rows, which is what an embedding bag computes.
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from frcnn.ops.boxes import area
+from frcnn.ops.cells import cell_table, weighted_sums
 
 _SAMPLES = 2  # per bin and axis
 _FPN_SIDE_IN_CELLS = 14  # the FPN paper pools a box of 224 px from stride 16
@@ -28,12 +28,12 @@ def pyramid_level(boxes: Tensor, strides: Sequence[int]) -> Tensor:
 def roi_align(
     maps: Sequence[Tensor], strides: Sequence[int], boxes: Tensor, bins: int, aligned: bool = True
 ) -> Tensor:
-    """maps: [B, C, H, W] each, finest first; boxes [B, R, 4] -> float32 [B, R, bins, bins, C].
+    """maps: [B, C, H, W] each, finest first; boxes [B, R, 4] -> [B, R, bins, bins, C].
 
     Equals torchvision's with `sampling_ratio=2`.
     """
     batch, count = boxes.shape[:2]
-    table = torch.cat([level.flatten(2).transpose(1, 2) for level in maps], 1).float()  # [B, cells, C]
+    table = cell_table(maps)
 
     level = pyramid_level(boxes, strides)[..., None, None]
 
@@ -55,9 +55,7 @@ def roi_align(
     weights = row_weights[:, :, :, None, :, None] * column_weights[:, :, None, :, None, :]
 
     taps = (2 * _SAMPLES) ** 2
-    pooled = F.embedding_bag(
-        cells.reshape(-1, taps), table.flatten(0, 1), mode="sum", per_sample_weights=weights.reshape(-1, taps)
-    )
+    pooled = weighted_sums(table.flatten(0, 1), cells.reshape(-1, taps), weights.reshape(-1, taps))
     return pooled.view(batch, count, bins, bins, -1)
 
 

@@ -10,9 +10,9 @@ from frcnn.data.dataset import Kind, Sample
 from frcnn.data.images import load_fitted
 from frcnn.data.loader import pad_truth
 from frcnn.drawing import sheet
-from frcnn.ops.anchors import anchor_grid
+from frcnn.ops.anchors import AnchorGrid, anchor_grid
 from frcnn.ops.boxes import BoxCoder
-from frcnn.ops.matching import match
+from frcnn.ops.matching import match_anchors, match_boxes
 from frcnn.outputs import output_folder, unused_file
 from frcnn.report.dataset_pictures import varied_samples
 from frcnn.structures import Floats
@@ -34,14 +34,14 @@ def anchor_targets(sample: Sample, shapes: Floats, image_size: int) -> tuple[Ten
     """In the original's pixels: positive anchors [P, 4], negative ones [N, 4], and decoded targets [P, 4]."""
     scale = image_size / max(sample.width, sample.height)
     rows, columns = (-int(-side * scale // STRIDE) for side in (sample.height, sample.width))
-    anchors = (
-        anchor_grid(torch.from_numpy(shapes), (columns * STRIDE, rows * STRIDE), (columns, rows)) / scale
-    )
+    grid = anchor_grid(torch.from_numpy(shapes), (columns * STRIDE, rows * STRIDE), (columns, rows))
+    grid = AnchorGrid(*(part / scale for part in grid))
     truth = pad_truth([(sample.boxes, sample.labels, sample.kinds != Kind.PLAIN)])
-    found = match(anchors[None], truth, POSITIVE_IOU, NEGATIVE_IOU, keep_best=True)
-    positives = anchors[found.positive[0]]
-    targets = _CODER.encode(truth.boxes[0, found.rows[found.positive]], positives)
-    return positives, anchors[found.negative[0]], _CODER.decode(targets, positives)
+    anchors, overlaps = grid.boxes(), match_anchors([grid], truth)
+    positives = anchors[overlaps.positive(POSITIVE_IOU)[0]]
+    objects = truth.boxes[0, match_boxes(positives[None], truth)[1][0]]
+    targets = _CODER.encode(objects, positives)
+    return positives, anchors[overlaps.negative(NEGATIVE_IOU)[0]], _CODER.decode(targets, positives)
 
 
 def _panels(sample: Sample, shapes: Floats, image_size: int) -> Image.Image:
