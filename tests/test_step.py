@@ -19,7 +19,7 @@ from frcnn.weights.transfer import preset_spec
 
 CPU = torch.device("cpu")
 RECIPE = Recipe(objective=Objective(regions=16), batch=2, steps=1, lr=1e-3, frozen_stride=2)
-PLAN = Plan(RECIPE, epochs=1, backbone_lr=1e-3, canvas=(64, 64), most_objects=2, mosaic_share=0)
+PLAN = Plan(RECIPE, epochs=1, backbone_lr=1e-3, canvas=(64, 64), mosaic_share=0)
 READS = ("_local_scalar_dense", "nonzero", "masked_select", "unique", "equal", "is_nonzero", "lift_fresh")
 
 
@@ -96,9 +96,9 @@ def test_a_failed_compilation_leaves_the_eager_step(monkeypatch, capsys):
 
     monkeypatch.setattr(torch, "compile", lambda *args, **kwargs: broken)
     step = TrainStep(tiny_model(), PLAN, CPU, torch.bfloat16)
-    step.compile(batch_of())
-    assert "runs eagerly: no compiler" in capsys.readouterr().err
+    step.compile()
     assert step(batch_of(), 1.0).isfinite().all()
+    assert "runs eagerly: no compiler" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
@@ -127,7 +127,12 @@ def test_on_a_gpu_the_step_learns_and_never_synchronises(compiled):
     device = torch.device("cuda", 0)
     step, batch = TrainStep(tiny_model(), PLAN, *choose_hardware(0, None)), batch_of().to(device)
     first = step(batch, 1.0)
-    assert not compiled or step.compile(batch)
+    if compiled:
+        step.compile()
+    for _ in range(4):
+        step(batch, 1.0)
+    assert step.is_compiled == compiled
+    assert step._forward_and_backward._graphs
     torch.cuda.set_sync_debug_mode("error")
     try:
         last = [step(batch, 1.0) for _ in range(25)][-1]

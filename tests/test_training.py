@@ -1,6 +1,7 @@
 import csv
 import json
 import math
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -10,10 +11,11 @@ from PIL import Image, ImageDraw
 
 from frcnn import Detector, FrcnnError
 from frcnn.config import TrainSettings, seconds
+from frcnn.data import image_cache
 from frcnn.data.augment import Augmenter, Example
 from frcnn.data.dataset import Sample
 from frcnn.data.discovery import load_dataset
-from frcnn.data.loader import collate
+from frcnn.data.loader import Loader, collate
 from frcnn.training.measure import Measurements
 from frcnn.training.plan import prepare
 from frcnn.training.schedule import Schedule
@@ -179,6 +181,35 @@ def test_collating_cuts_no_object_off():
             np.zeros((32, 32, 3), np.uint8), np.ones((count, 4)), np.ones(count), np.arange(count) == 0
         )
 
-    truth = collate([example(0), example(1001)], least_rows=100).truth
-    assert truth.valid.shape == (2, 1600)
+    truth = collate([example(0), example(1001)], row_step=100).truth
+    assert truth.valid.shape == (2, 1100)
     assert (truth.valid.sum(1).tolist(), truth.ignored.sum(1).tolist()) == ([0, 1000], [0, 1])
+
+
+def test_mixed_shapes_make_two_shapes_of_batch_and_every_image_is_seen(tmp_path):
+    sizes = [(100 + 7 * n, 60 + n) for n in range(7)] + [(50 + 3 * n, 120) for n in range(5)]
+    samples = [
+        sample(
+            [[1, 1, 9, 9]] * (1 + n % 3),
+            size,
+            str(write_image(tmp_path / f"{n}.png", size)),
+            [n] * (1 + n % 3),
+        )
+        for n, size in enumerate(sizes)
+    ]
+    augmenter = Augmenter(samples, 0, (0, 0), True, plain_size=lambda width, height: (width, height))
+    loader = Loader(augmenter, 2, 0, torch.device("cpu"), few_shapes=True)
+    epoch = list(islice(loader.batches(), loader.steps_per_epoch))
+    assert {(*b.images.shape[1:3], b.truth.valid.shape[1]) for b in epoch} == {(96, 160, 3), (128, 64, 3)}
+    assert {label for batch in epoch for label in batch.truth.labels[:, 0].tolist()} == set(range(12))
+
+
+def test_photos_too_many_for_memory_are_read_once_and_always_look_the_same(tmp_path, monkeypatch):
+    monkeypatch.setattr(image_cache, "CACHE_BYTES", 100_000)
+    paths = [write_image(tmp_path / f"{n}.jpg", (640, 480)) for n in range(4)]
+    cache = image_cache.ImageCache([sample([], (640, 480), str(p)) for p in paths], lambda *size: (160, 120))
+    first = [np.asarray(cache[n]) for n in range(4)]
+    assert np.abs(first[0] - np.asarray(Image.open(paths[0]).resize((160, 120)), float)).mean() < 2
+    for path in paths:
+        path.unlink()
+    assert np.array_equal([np.asarray(cache[n]) for n in range(4)], first)

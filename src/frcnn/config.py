@@ -73,7 +73,7 @@ class TrainSettings(Settings):
     backbone: str | None = setting(None, str, "a timm model in place of the preset's backbone", "NAME")
     pretrained: bool = setting(True, bool, "start from the backbone's ImageNet weights (default: on)")
     flip: bool = setting(True, bool, "mirror images; turn off if that changes a class (default: on)")
-    compile: bool | None = setting(None, bool, "compile the step (default: on CUDA, if the run repays it)")
+    compile: bool | None = setting(None, bool, "compile the step (default: on CUDA, if that pays)")
     seed: int = setting(0, int, "seed of every random choice (default: 0)", "N", most=2**32 - 1)
 
     def __post_init__(self) -> None:

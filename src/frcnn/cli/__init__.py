@@ -1,5 +1,7 @@
 """The command line. A command is a module with `add_arguments` and `run`; only `run` may load torch."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -25,6 +27,7 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     started = monotonic()
+    atexit.register(gc.freeze)  # or the interpreter spends most of a second taking torch's modules apart
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a class name must not crash a narrow console
     parser = Parser(

@@ -4,15 +4,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageEnhance
 
 from frcnn.data.dataset import Kind, Sample
-from frcnn.data.images import load_fitted
-from frcnn.structures import PADDING_GREY, Bools, Floats, Ints, Pixels, Sizing
+from frcnn.data.image_cache import ImageCache
+from frcnn.structures import PADDING_GREY, Bools, Floats, Ints, Pixels, Sizing, fitted_size
 
 SCALE_RANGE = (1 / 1.3, 1.3)
 _COLOUR = 0.2
-_CACHE_BYTES = 2 << 30
 # An object that a cut leaves less of than this is hard to name, and is ignored.
 _LEAST_VISIBLE = 0.4
 
@@ -36,12 +35,15 @@ class Augmenter:
     plain_size: Sizing | None = None
 
     def __post_init__(self) -> None:
-        self._cache: dict[int, Image.Image] = {}
-        self._cached_bytes = 0
+        self._images = ImageCache(self.samples, self.plain_size or self._largest_shown)
+
+    def size(self, sample: Sample) -> tuple[int, int]:
+        """The width and height of its examples."""
+        return self.plain_size(sample.width, sample.height) if self.plain_size else self.canvas
 
     def example(self, index: int, rng: np.random.Generator, mosaic: bool) -> Example:
         if self.plain_size:
-            sample, image = self.samples[index], self._decoded(index)
+            sample, image = self.samples[index], self._images[index]
             boxes = sample.boxes * np.tile(np.divide(image.size, (sample.width, sample.height)), 2).astype(
                 np.float32
             )
@@ -72,7 +74,7 @@ class Augmenter:
     def _paste(
         self, index: int, canvas: Image.Image, region: Region, rng: np.random.Generator
     ) -> tuple[Floats, Ints, Bools]:
-        sample, image = self.samples[index], self._decoded(index)
+        sample, image = self.samples[index], self._images[index]
         original = np.array([sample.width, sample.height])
         scale = self.image_size / original.max() * np.exp(rng.uniform(*np.log(SCALE_RANGE)))
         scaled = np.maximum(original * scale, 1)
@@ -84,7 +86,7 @@ class Augmenter:
         window = np.tile(image.size / scaled, 2) * [*cut, *(cut + size)]
         window = np.minimum(window, image.size * 2)
         tile = image.resize(tuple(size.tolist()), Image.Resampling.BILINEAR, tuple(window.tolist()))
-        canvas.paste(tile.convert("RGB", _colour_matrix(rng)), tuple(corner.tolist()))
+        canvas.paste(_recoloured(tile, rng), tuple(corner.tolist()))
 
         whole = sample.boxes * np.tile(scaled / original, 2) - np.tile(cut, 2)
         boxes = whole.clip(0, np.tile(size, 2))
@@ -93,22 +95,13 @@ class Augmenter:
         keep = visible > 0
         return (boxes + np.tile(corner, 2)).astype(np.float32)[keep], sample.labels[keep], ignored[keep]
 
-    def _decoded(self, index: int) -> Image.Image:
-        """The image at the largest size that training shows, kept in memory while there is room."""
-        if index in self._cache:
-            return self._cache[index]
-        sample = self.samples[index]
-        long_side = min(round(self.image_size * SCALE_RANGE[1]), max(sample.width, sample.height))
-        image, _ = load_fitted(sample.image, self.plain_size or long_side)
-        if self._cached_bytes < _CACHE_BYTES:
-            self._cache[index] = image
-            self._cached_bytes += 4 * image.width * image.height
-        return image
+    def _largest_shown(self, width: int, height: int) -> tuple[int, int]:
+        return fitted_size(width, height, min(round(self.image_size * SCALE_RANGE[1]), max(width, height)))
 
 
-def _colour_matrix(rng: np.random.Generator) -> tuple[float, ...]:
-    """Brightness, contrast and saturation as one 3x4 matrix. Hue stays: it often tells classes apart."""
+def _recoloured(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """Changes brightness, contrast and saturation. Hue stays: it often tells classes apart."""
     brightness, contrast, saturation = 1 + rng.uniform(-_COLOUR, _COLOUR, 3)
-    grey = np.tile([0.299, 0.587, 0.114], (3, 1))
-    mix = contrast * (saturation * np.eye(3) + (1 - saturation) * grey)
-    return tuple((brightness * np.hstack([mix, np.full((3, 1), 128 * (1 - contrast))])).ravel().tolist())
+    levels = (brightness * (128 + contrast * (np.arange(256) - 128))).round().clip(0, 255).astype(int)
+    # Pillow's colour matrix would do all three, but it takes the GIL for each row, which stalls the threads.
+    return ImageEnhance.Color(image).enhance(saturation).point(levels.tolist() * 3)

@@ -1,9 +1,9 @@
 """From what the user named to a checked dataset. Nothing is written into it, and nothing is cached."""
 
-import gc
 from dataclasses import replace
 from pathlib import Path
 
+from frcnn.collector import collector_paused
 from frcnn.console import counted, log
 from frcnn.data import files
 from frcnn.data.cleaning import build_samples, collect_classes, read_headers, report_similar_names
@@ -57,16 +57,11 @@ def _read(source: Source) -> Dataset:
             for p in dataset.problems
         ]
         return replace(dataset, problems=list(map(Problem._make, moved)))
-    # Reading makes millions of objects and no cycles; the collector would go through them again and again.
-    collecting = gc.isenabled()
-    gc.disable()
     try:
-        return _read_files(source)
+        with collector_paused():
+            return _read_files(source)
     except OSError as error:
         raise FrcnnError(f"{error.filename or source.name}: {first_line(error)}") from error
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _read_files(source: Source) -> Dataset:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from itertools import islice
+from threading import Lock
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from frcnn.console import progress
 from frcnn.data.dataset import Sample
 from frcnn.devices import autocast, loader_threads
 from frcnn.errors import FrcnnError
+from frcnn.graphs import Replayed
 from frcnn.inference.preprocess import Prepared, prepare_image
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.structures import Detections, ImageLike
@@ -21,6 +23,7 @@ from frcnn.threads import map_ahead
 
 # Scoring wants the whole precision-recall curve.
 _SCORING_CONFIDENCE = 0.005
+_CALLS_THAT_REPAY_A_GRAPH = 10
 
 
 class Predictor:
@@ -29,6 +32,8 @@ class Predictor:
         self.dtype = dtype
         self.model = _for_inference(model, self.dtype)
         self.batch_size = 16 if self.device.type == "cuda" else 4
+        self._network = Replayed(self.model, self.device, after=_CALLS_THAT_REPAY_A_GRAPH)
+        self._in_use = Lock()  # a graph has one set of inputs and results
 
     def stream(
         self,
@@ -70,10 +75,9 @@ class Predictor:
     def _detect(self, batch: list[Prepared], conf: float, settings: DetectSettings) -> Iterator[Detections]:
         images = torch.from_numpy(np.stack([item.pixels for item in batch])).to(self.device)
         sizes = torch.tensor([item.size for item in batch], dtype=torch.float32, device=self.device)
-        with torch.inference_mode(), autocast(self.device, self.dtype):
-            outputs = [
-                part.cpu().numpy() for part in self.model(images, sizes, conf, settings.nms, settings.top)
-            ]
+        with self._in_use, torch.inference_mode(), autocast(self.device, self.dtype):
+            found = self._network(images, sizes, min_score=conf, nms_iou=settings.nms, top=settings.top)
+            outputs = [part.cpu().numpy() for part in found]
         for item, boxes, scores, labels, valid in zip(batch, *outputs, strict=True):
             boxes = (boxes[valid] / np.tile(item.size, 2) * np.tile(item.original, 2)).astype(np.float32)
             width, height = item.original

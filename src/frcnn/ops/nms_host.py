@@ -1,4 +1,4 @@
-"""`nms` in host memory, where there is no device to wait for: torchvision's kernel, on as few boxes as can be."""
+"""`nms` in host memory, with no device to wait for: torchvision's kernel, on as few boxes as can be."""
 
 import numpy as np
 import torch

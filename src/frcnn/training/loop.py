@@ -30,11 +30,11 @@ from frcnn.training.step import TrainStep
 from frcnn.training.validation import Validator
 from frcnn.weights.presets import PRESETS
 
-# Compiling takes a minute or two and should halve the rest, so a shorter run is better off without.
-_SECONDS_THAT_REPAY_COMPILING = 240
+# Compiling takes a minute or two and should save a fifth of the rest, so a shorter run is better off without.
+_SECONDS_THAT_REPAY_COMPILING = 480
 # The speed is taken between these steps: the first ones also pay for warming up.
-_TIMED_STEPS = (3, 13)
-_SECONDS_TO_EXIT = 2.5
+_TIMED_STEPS = (5, 15)
+_SECONDS_TO_EXIT = 1.5
 
 
 def train(
@@ -97,14 +97,12 @@ class _Loop:
         self.plan, self.device, self.folder, self.started = plan, device, folder, started
         self.compile = settings.compile
         budget = seconds(settings.time) if settings.time else None
-        self.step = TrainStep(model, plan, device, dtype)
+        self.step = TrainStep(model, plan, device, dtype, graphs=self.compile is not False)
         plain_size = None if plan.recipe.augment else model.spec.input_size
         augmenter = Augmenter(training, model.spec.image_size, plan.canvas, settings.flip, plain_size)
-        self.loader = Loader(augmenter, plan.recipe.batch, settings.seed, device)
+        few_shapes = self.compile or (self.compile is None and triton_works(device))
+        self.loader = Loader(augmenter, plan.recipe.batch, settings.seed, device, few_shapes)
         self.loader.mosaic_share = plan.mosaic_share
-        if self.compile or (self.compile is None and triton_works(device)):
-            # One shape for the whole run; a mosaic at a small scale shows more than any one image.
-            self.loader.least_rows, self.loader.least_size = 2 * plan.most_objects, plan.canvas
         self.validate = Validator(validation, folder / run_folder.MODEL, budget, dtype)
         steps = plan.epochs and plan.epochs * self.loader.steps_per_epoch
         self.schedule = Schedule(steps, budget and started + budget)
@@ -143,6 +141,8 @@ class _Loop:
         schedule.advance()
         self.loader.mosaic_share = self.plan.mosaic_share if schedule.allows_mosaics else 0
         first, last = _TIMED_STEPS
+        if schedule.step in _TIMED_STEPS:
+            losses.cpu()  # waits for the device, which may be many steps behind
         if schedule.step == first:
             self.timing_since = monotonic()
         elif schedule.step == last:
@@ -155,7 +155,8 @@ class _Loop:
         repays = triton_works(self.device) and seconds_left > _SECONDS_THAT_REPAY_COMPILING
         if repays if self.compile is None else self.compile:
             log.info("Compiling the step; this takes a minute or two")
-            self.step.compile(batch)
+            self.step.compile()
+            self.step(batch, 0)  # compiles now, so that the schedule does not take the wait for progress
             self.schedule.resume()
         elif seconds_left > 60 and self.schedule.deadline is None:
             log.info(f"About {tqdm.format_interval(seconds_left)} of training to go")

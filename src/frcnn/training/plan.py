@@ -8,7 +8,7 @@ from frcnn.errors import FrcnnError
 from frcnn.model.backbone import required_side
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.spec import ModelSpec
-from frcnn.structures import padded_side, padded_size
+from frcnn.structures import padded_side
 from frcnn.training.measure import Measurements
 from frcnn.weights.presets import PRESETS, Recipe
 from frcnn.weights.transfer import carry_over, load_vgg_head, preset_spec
@@ -21,8 +21,7 @@ class Plan:
     recipe: Recipe  # with the user's settings
     epochs: int | None  # None when time alone ends the run
     backbone_lr: float
-    canvas: tuple[int, int]  # width and height; without augmentation, those that hold every image
-    most_objects: int
+    canvas: tuple[int, int]  # width and height of an augmented picture
     mosaic_share: float
 
 
@@ -44,13 +43,8 @@ def prepare(
         epochs = min(max(round(recipe.steps * preset.recipe.batch / len(samples)), fewest), most)
     # Batch norm makes a backbone tolerate a high rate; the others forget their pretraining at it.
     share = recipe.backbone_lr_share or (0.4 if model.backbone_norms() else 0.15)
-    if recipe.augment:
-        canvas = measured.canvas(model.spec.image_size)
-    else:
-        canvas = padded_size({model.spec.input_size(sample.width, sample.height) for sample in samples})
-    return model, Plan(
-        recipe, epochs, recipe.lr * share, canvas, measured.most_objects, measured.mosaic_share()
-    )
+    canvas = measured.canvas(model.spec.image_size)
+    return model, Plan(recipe, epochs, recipe.lr * share, canvas, measured.mosaic_share())
 
 
 def _chosen_recipe(recipe: Recipe, measured: Measurements, settings: TrainSettings) -> Recipe:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -11,17 +10,22 @@ from frcnn.console import log
 from frcnn.data.loader import Batch
 from frcnn.devices import autocast
 from frcnn.errors import first_line
+from frcnn.graphs import Replayed, Results
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.losses import compute_losses
+from frcnn.ops.matching import Truth
 from frcnn.training.plan import Plan
 
 _MAX_GRADIENT_NORM = 10
 # The average spans about this share of the steps so far.
 _AVERAGE_SPAN = 0.05
+_AVERAGE_STRIDE = 4  # once it spans many steps, every fourth is sample enough
 
 
 class TrainStep:
-    def __init__(self, model: FasterRcnn, plan: Plan, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self, model: FasterRcnn, plan: Plan, device: torch.device, dtype: torch.dtype, graphs: bool = True
+    ) -> None:
         recipe = plan.recipe
         frozen = model.eval().backbone.early_layers(recipe.frozen_stride)
         frozen += model.backbone_norms() if recipe.frozen_norms else []
@@ -38,7 +42,9 @@ class TrainStep:
         self.optimiser = _optimiser(model, plan)
         self.scaler = torch.GradScaler(device.type, init_scale=1024, enabled=self.dtype == torch.float16)
         self.steps = 0
-        self._gradients: Callable[[Batch], Tensor] = partial(self._backward, self.losses)
+        self._losses: Callable[[Batch], Tensor] = self.losses
+        self._graphs = graphs
+        self._forward_and_backward = self._replayed()
         self._weights, self._averages = _changing_tensors(model, self.average)
 
     def losses(self, batch: Batch) -> Tensor:
@@ -46,44 +52,57 @@ class TrainStep:
         with autocast(self.device, self.dtype):
             return torch.stack(compute_losses(self.model, batch.images, batch.truth, self.objective))
 
-    def compile(self, batch: Batch) -> bool:
-        """Compiles the forward and backward passes, which CUDA then replays as graphs."""
-        mode = "reduce-overhead" if self.device.type == "cuda" else None
-        compiled = partial(self._backward, torch.compile(self.losses, mode=mode, dynamic=False))
-        try:
-            for _ in range(3):  # build, record, replay
-                compiled(batch)
-        except Exception as error:  # any toolchain fault: the eager step gives the same result
-            log.warning(f"Could not compile the step, so it runs eagerly: {first_line(error)}")
-            return False
-        self._gradients = compiled
-        return True
+    def compile(self) -> None:
+        """From now on, each new shape of batch compiles the forward and backward passes."""
+        self._losses = torch.compile(self.losses, dynamic=False)
+        self._forward_and_backward = self._replayed()
+
+    @property
+    def is_compiled(self) -> bool:
+        return self._losses != self.losses
 
     def __call__(self, batch: Batch, rate: float) -> Tensor:
         """Trains at `rate` times the peak. Returns the losses [4]. Non-finite ones move no weight."""
-        losses = self._gradients(batch)
+        losses, *gradients = self._losses_and_gradients(batch)
+        for parameter, gradient in zip(self.parameters, gradients, strict=True):
+            parameter.grad = gradient
         self.scaler.unscale_(self.optimiser)
-        norm = nn.utils.clip_grad_norm_(self.parameters, _MAX_GRADIENT_NORM, foreach=True)
+        norm = nn.utils.get_total_norm([g for g in gradients if g is not None], foreach=True)
         for group in self.optimiser.param_groups:
             group["lr"] = rate * group["peak_lr"]
-        if not self.scaler.is_enabled():
-            # The fused optimiser reads this flag on the device; a scaler sets it by itself.
-            self.optimiser.found_inf = (~norm.isfinite()).float()  # type: ignore[attr-defined]
-            losses = torch.where(norm.isfinite(), losses, torch.nan)
-        self.scaler.step(self.optimiser)
+        # The fused optimiser reads these on the device. It clips by dividing the gradients by the first.
+        vars(self.optimiser).update(
+            grad_scale=(norm / _MAX_GRADIENT_NORM).clamp(min=1), found_inf=(~norm.isfinite()).float()
+        )
+        self.optimiser.step()
         self.scaler.update()
 
         self.steps += 1
-        if self.average is not self.model:
-            torch._foreach_lerp_(self._averages, self._weights, 1 / (1 + _AVERAGE_SPAN * self.steps))
-        return losses
+        span = 1 + _AVERAGE_SPAN * self.steps
+        stride = 1 if span < 2 * _AVERAGE_STRIDE else _AVERAGE_STRIDE
+        if self.average is not self.model and self.steps % stride == 0:
+            torch._foreach_lerp_(self._averages, self._weights, stride / span)
+        # A scaler finds its scale by overflowing, so then the losses alone tell.
+        return losses.clone() if self.scaler.is_enabled() else torch.where(norm.isfinite(), losses, torch.nan)
 
-    def _backward(self, compute: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
+    def _losses_and_gradients(self, batch: Batch) -> Results:
+        try:
+            return self._forward_and_backward(batch.images, *batch.truth)
+        except Exception as error:  # any toolchain fault: the eager step gives the same result
+            if not self.is_compiled or isinstance(error, torch.OutOfMemoryError):
+                raise
+            log.warning(f"Could not compile the step, so it runs eagerly: {first_line(error)}")
+            self._losses = self.losses
+            return self._losses_and_gradients(batch)
+
+    def _replayed(self) -> Callable[..., Results]:
+        return Replayed(self._backward, self.device, after=3) if self._graphs else self._backward
+
+    def _backward(self, images: Tensor, *truth: Tensor) -> Results:
         self.optimiser.zero_grad()
-        torch.compiler.cudagraph_mark_step_begin()
-        losses = compute(batch)
+        losses = self._losses(Batch(images, Truth(*truth)))
         self.scaler.scale(losses.sum()).backward()
-        return losses.detach().clone()  # the next replay of a graph overwrites its outputs
+        return losses.detach(), *(parameter.grad for parameter in self.parameters)
 
 
 def _optimiser(model: FasterRcnn, plan: Plan) -> torch.optim.Optimizer:
