@@ -10,6 +10,7 @@ import torchvision
 from helpers import random_boxes
 
 from frcnn.ops import nms as nms_module
+from frcnn.ops import nms_host
 from frcnn.ops.nms import nms
 
 
@@ -42,6 +43,17 @@ def random_case(seed, count):
 @pytest.mark.parametrize("limit", [7, 300])
 def test_nms_is_greedy(seed, threshold, limit):
     assert_greedy(*random_case(seed, 200), threshold, limit)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("threshold", [0.0, 0.1, 0.5, 0.7, 0.95])
+def test_nms_of_a_crowd_is_greedy(seed, threshold, monkeypatch):
+    monkeypatch.setattr(nms_host, "_MANY", 10)
+    monkeypatch.setattr(nms_host, "_COST_OF_A_CLOSE_PAIR", 1)
+    boxes, *rest = random_case(seed, 500)
+    boxes = boxes.round() if seed else boxes  # corners that tie
+    boxes[:, ::3] = boxes[:, ::3] / 4 - 3
+    assert_greedy(boxes, *rest, threshold, 400)
 
 
 def test_a_long_chain_of_suppression_is_followed_to_its_end():

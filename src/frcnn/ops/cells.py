@@ -25,9 +25,9 @@ def neighbours(maps: Sequence[Tensor]) -> Tensor:
 
 
 def weighted_sums(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
-    """table [N, C]; rows and weights [M, taps] -> [M, C]. Only the table gets a gradient."""
+    """table [N, C]; int32 rows and weights [M, taps] -> [M, C]. Only the table gets a gradient."""
     if table.is_cpu:
-        return _HostSums.apply(table, rows.int(), weights.to(table.dtype))
+        return _HostSums.apply(table, rows, weights.to(table.dtype))
     return F.embedding_bag(rows, table.float(), mode="sum", per_sample_weights=weights)
 
 

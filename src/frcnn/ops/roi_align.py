@@ -4,7 +4,7 @@ Every cell of every map is a row of one table. An output bin averages 2x2 biline
 weighted sum of 16 rows, which is what an embedding bag computes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -51,12 +51,18 @@ def roi_align(
     columns, column_weights = _taps(x1, x2, width, bins)
     rows, row_weights = _taps(y1, y2, per_box(heights), bins)
     row_starts = image_start + per_box(starts) + rows * width
-    cells = row_starts[:, :, :, None, :, None] + columns[:, :, None, :, None, :]  # [B, R, bins, bins, 4, 4]
-    weights = row_weights[:, :, :, None, :, None] * column_weights[:, :, None, :, None, :]
+    cells = _crossed(torch.add, row_starts.int(), columns.int())
+    weights = _crossed(torch.mul, row_weights, column_weights)
 
     taps = (2 * _SAMPLES) ** 2
     pooled = weighted_sums(table.flatten(0, 1), cells.reshape(-1, taps), weights.reshape(-1, taps))
     return pooled.view(batch, count, bins, bins, -1)
+
+
+def _crossed(join: Callable[[Tensor, Tensor], Tensor], rows: Tensor, columns: Tensor) -> Tensor:
+    """[B, R, bins, 4] twice -> [B, R, bins, bins, 4 * 4]. A last dimension of 16 vectorises; 4 would not."""
+    taps = rows.shape[-1]
+    return join(rows.repeat_interleave(taps, -1)[:, :, :, None], columns.repeat(1, 1, 1, taps)[:, :, None])
 
 
 def _taps(start: Tensor, end: Tensor, size: Tensor, bins: int) -> tuple[Tensor, Tensor]:
