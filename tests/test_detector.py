@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from helpers import coco_json, write, write_image
@@ -5,6 +7,7 @@ from PIL import Image
 
 from frcnn import Detections, Detector, FrcnnError
 from frcnn.data.discovery import load_dataset
+from frcnn.weights.model_file import load_model, save_model
 
 
 @pytest.fixture(scope="module")
@@ -95,3 +98,18 @@ def test_mistakes_raise_one_error_type(detector, shapes, tmp_path):
     ]:
         with pytest.raises(FrcnnError, match=message):
             call()
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
+def test_compiled_models_each_keep_their_own_weights(trained, shapes, tmp_path, capsys):
+    """Compiling freezes the weights into the code, which torch caches by the shape of the network."""
+    other = load_model(trained.model)
+    other.head.refine.bias.data += 1
+    save_model(other, tmp_path / "other.safetensors")
+    image = shapes / "val/images/val-000.jpg"
+    for path in (trained.model, tmp_path / "other.safetensors"):
+        detector = Detector(path, "cpu", precision="float32")
+        eager, compiled = (detector.predict(image, conf=0.2, compile=on) for on in (False, True))
+        assert len(eager) > 0
+        np.testing.assert_allclose(compiled.boxes, eager.boxes, atol=0.01)
+    assert "Could not compile" not in capsys.readouterr().err

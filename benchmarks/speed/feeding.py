@@ -3,6 +3,7 @@
 import csv
 import statistics
 from itertools import cycle, islice
+from pathlib import Path
 
 from PIL import Image
 from timing import seconds, show
@@ -30,7 +31,7 @@ def feeding(args, folder):
         show(f"{name}: steps alone", f"{ceiling:7.1f} images/s")
         show(f"{name}: frcnn train, first epoch", f"{first:7.1f} images/s, {first / ceiling:.0%}")
         show(f"{name}: frcnn train, later epochs", f"{rate:7.1f} images/s, {rate / ceiling:.0%}")
-        files = [sample.image for sample in load_dataset(data).splits["train"][:40]]
+        files = [sample.image for sample in load_dataset(data).splits["all"][:40]]
         for how, time in _prediction_times(detector, files).items():
             show(f"{name}: Detector.predict, {how}", f"{1000 * time:7.1f} ms an image")
 
@@ -38,20 +39,20 @@ def feeding(args, folder):
 def _resized_copy(data, folder, size, count):
     """YOLO's labels are shares of the image, so they hold at any size."""
     copy = convert(data, to="yolo", out=folder / "copy")
-    samples = load_dataset(copy).splits["train"]
+    dataset = load_dataset(copy)
     labels = {path.stem: path for path in copy.rglob("*.txt")}
     (folder / "set").mkdir()
-    for number, sample in enumerate(islice(cycle(samples), count)):
-        image = Image.open(sample.image)
-        stem = image.filename.rpartition("/")[2].rpartition(".")[0]
-        image.convert("RGB").resize(size).save(folder / f"set/{number}.jpg", quality=92, comment=str(number))
-        (folder / f"set/{number}.txt").write_bytes(labels[stem].read_bytes())
+    (folder / "set/classes.txt").write_text("\n".join(dataset.classes))
+    for number, sample in enumerate(islice(cycle(dataset.splits["train"]), count)):
+        image = Image.open(sample.image).convert("RGB").resize(size)
+        image.save(folder / f"set/{number}.jpg", quality=92, comment=str(number))
+        (folder / f"set/{number}.txt").write_bytes(labels[Path(sample.image).stem].read_bytes())
     return folder / "set"
 
 
 def _rate_on_device(args, model_file, data):
     dataset, device = load_dataset(data), args.hardware.device
-    samples = dataset.splits["train"]
+    samples = dataset.splits["all"]
     model, plan = prepare(load_model(model_file), samples, dataset.classes, TrainSettings(imgsz=512))
     loader = Loader(Augmenter(samples, 512, plan.canvas, True), plan.recipe.batch, 0, device, args.on_gpu)
     batches = cycle([batch.to(device) for batch in islice(loader.batches(), 10)])

@@ -2,6 +2,7 @@
 
 import gc
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import peer
@@ -44,7 +45,7 @@ def inference(args, folder):
     batch, build = _inputs(args, 1, 512, 512)
     pixels, clock = (
         batch.images[0],
-        {"warm_up": 12, "calls": 50} if args.on_gpu else {"warm_up": 2, "rounds": 7},
+        {"warm_up": 12, "calls": 50} if args.on_gpu else {"warm_up": 2, "rounds": 15},
     )
 
     def their_time(compiled):
@@ -64,8 +65,9 @@ def inference(args, folder):
     model.spec = replace(model.spec, image_size=512, short_side=None)
     save_model(model, folder / "model.safetensors")
     detector = Detector(folder / "model.safetensors", args.device)
-    time = seconds(lambda: detector.predict(pixels.numpy(), conf=0.05), **clock)
-    show("one 512x512 image: frcnn", f"{1000 * time:7.1f} ms, {min(times.values()) / time:.1f}x")
+    for name, compiled in _variants(args).items():
+        time = seconds(partial(detector.predict, pixels.numpy(), conf=0.05, compile=compiled), **clock)
+        show(f"one 512x512 image: frcnn, {name}", f"{1000 * time:7.1f} ms, {min(times.values()) / time:.1f}x")
 
 
 def training(args, _):

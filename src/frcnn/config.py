@@ -89,6 +89,7 @@ class DetectSettings(Settings):
     top: int | None = setting(
         None, int, "take this many proposals by score, without NMS", "N", least=1, most=20000
     )
+    compile: bool = setting(False, bool, "compile the network, for thousands of images (default: off)")
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,16 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
+from functools import cached_property
 from itertools import islice
 from threading import Lock
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
+from frcnn.compiling import CompiledOrEager
 from frcnn.config import DetectSettings
 from frcnn.console import progress
 from frcnn.data.dataset import Sample
@@ -32,7 +35,7 @@ class Predictor:
         self.dtype = dtype
         self.model = _for_inference(model, self.dtype)
         self.batch_size = 16 if self.device.type == "cuda" else 4
-        self._network = Replayed(self.model, self.device, after=_CALLS_THAT_REPAY_A_GRAPH)
+        self._eager = Replayed(self.model, self.device, _CALLS_THAT_REPAY_A_GRAPH)
         self._in_use = Lock()  # a graph has one set of inputs and results
 
     def stream(
@@ -72,11 +75,22 @@ class Predictor:
         results = self.stream([sample.image for sample in samples], _SCORING_CONFIDENCE, settings)
         return progress(results, total=len(samples), desc="Scoring")
 
+    @cached_property
+    def _compiled(self) -> Replayed:
+        from torch._inductor import config
+
+        def frozen(network: Callable[..., Any], *inputs: Any, **options: Any) -> Any:
+            with config.patch(freezing=True):  # folds the norms, and lays the weights out for their kernels
+                return network(*inputs, **options)
+
+        return Replayed(CompiledOrEager(self.model, frozen), self.device, _CALLS_THAT_REPAY_A_GRAPH)
+
     def _detect(self, batch: list[Prepared], conf: float, settings: DetectSettings) -> Iterator[Detections]:
         images = torch.from_numpy(np.stack([item.pixels for item in batch])).to(self.device)
         sizes = torch.tensor([item.size for item in batch], dtype=torch.float32, device=self.device)
-        with self._in_use, torch.inference_mode(), autocast(self.device, self.dtype):
-            found = self._network(images, sizes, min_score=conf, nms_iou=settings.nms, top=settings.top)
+        network = self._compiled if settings.compile else self._eager
+        with self._in_use, torch.no_grad(), autocast(self.device, self.dtype):
+            found = network(images, sizes, min_score=conf, nms_iou=settings.nms, top=settings.top)
             outputs = [part.cpu().numpy() for part in found]
         for item, boxes, scores, labels, valid in zip(batch, *outputs, strict=True):
             boxes = (boxes[valid] / np.tile(item.size, 2) * np.tile(item.original, 2)).astype(np.float32)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from frcnn.console import log
+from frcnn.compiling import CompiledOrEager
 from frcnn.data.loader import Batch
 from frcnn.devices import autocast
-from frcnn.errors import first_line
 from frcnn.graphs import Replayed, Results
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.losses import compute_losses
@@ -42,9 +42,8 @@ class TrainStep:
         self.optimiser = _optimiser(model, plan)
         self.scaler = torch.GradScaler(device.type, init_scale=1024, enabled=self.dtype == torch.float16)
         self.steps = 0
-        self._losses: Callable[[Batch], Tensor] = self.losses
         self._graphs = graphs
-        self._forward_and_backward = self._replayed()
+        self._losses_and_gradients = self._replayed(partial(self._backward, self.losses))
         self._weights, self._averages = _changing_tensors(model, self.average)
 
     def losses(self, batch: Batch) -> Tensor:
@@ -54,16 +53,11 @@ class TrainStep:
 
     def compile(self) -> None:
         """From now on, each new shape of batch compiles the forward and backward passes."""
-        self._losses = torch.compile(self.losses, dynamic=False)
-        self._forward_and_backward = self._replayed()
-
-    @property
-    def is_compiled(self) -> bool:
-        return self._losses != self.losses
+        self._losses_and_gradients = self._replayed(CompiledOrEager(self.losses, self._backward))
 
     def __call__(self, batch: Batch, rate: float) -> Tensor:
         """Trains at `rate` times the peak. Returns the losses [4]. Non-finite ones move no weight."""
-        losses, *gradients = self._losses_and_gradients(batch)
+        losses, *gradients = self._losses_and_gradients(batch.images, *batch.truth)
         for parameter, gradient in zip(self.parameters, gradients, strict=True):
             parameter.grad = gradient
         self.scaler.unscale_(self.optimiser)
@@ -85,22 +79,12 @@ class TrainStep:
         # A scaler finds its scale by overflowing, so then the losses alone tell.
         return losses.clone() if self.scaler.is_enabled() else torch.where(norm.isfinite(), losses, torch.nan)
 
-    def _losses_and_gradients(self, batch: Batch) -> Results:
-        try:
-            return self._forward_and_backward(batch.images, *batch.truth)
-        except Exception as error:  # any toolchain fault: the eager step gives the same result
-            if not self.is_compiled or isinstance(error, torch.OutOfMemoryError):
-                raise
-            log.warning(f"Could not compile the step, so it runs eagerly: {first_line(error)}")
-            self._losses = self.losses
-            return self._losses_and_gradients(batch)
+    def _replayed(self, work: Callable[..., Results]) -> Callable[..., Results]:
+        return Replayed(work, self.device, after=3) if self._graphs else work
 
-    def _replayed(self) -> Callable[..., Results]:
-        return Replayed(self._backward, self.device, after=3) if self._graphs else self._backward
-
-    def _backward(self, images: Tensor, *truth: Tensor) -> Results:
+    def _backward(self, compute: Callable[[Batch], Tensor], images: Tensor, *truth: Tensor) -> Results:
         self.optimiser.zero_grad()
-        losses = self._losses(Batch(images, Truth(*truth)))
+        losses = compute(Batch(images, Truth(*truth)))
         self.scaler.scale(losses.sum()).backward()
         return losses.detach(), *(parameter.grad for parameter in self.parameters)
 
