@@ -7,7 +7,7 @@ from frcnn.devices import autocast
 from frcnn.model.backbone import Backbone, required_side
 from frcnn.model.losses import compute_losses
 from frcnn.model.objective import Objective
-from frcnn.ops.boxes import take
+from frcnn.ops.boxes import iou, take
 
 OBJECTS = [[[10, 10, 50, 60], [70, 20, 120, 60], [60, 70, 80, 90]], [[30, 30, 90, 80]]]
 
@@ -68,6 +68,17 @@ def test_the_rpn_at_some_anchors_gives_the_values_and_gradients_of_the_whole_pas
         gradients = torch.autograd.grad(logits.sum() + deltas.square().sum(), [*maps, *rpn.parameters()])
         results.append([logits, deltas, *gradients])
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+def test_a_result_is_the_mean_of_the_close_boxes_by_their_squared_scores():
+    sizes = torch.tensor([[128.0, 96]] * 2)
+    plain, voted = (tiny_model(vote_iou=least).eval()(images(), sizes, 0.0) for least in (None, 0.5))
+    assert torch.equal(plain.scores, voted.scores)
+    assert not torch.allclose(plain.boxes, voted.boxes)
+    _, proposed, boxes, scores = (part[1] for part in plain.candidates)
+    for box, label, result in zip(plain.boxes[1], plain.labels[1], voted.boxes[1], strict=True):
+        weights = scores[:, label] ** 2 * (proposed & (iou(box, boxes[:, 0]) >= 0.5))
+        torch.testing.assert_close(result, weights @ boxes[:, 0] / weights.sum())
 
 
 def test_predictions_have_a_fixed_shape_and_stay_inside_their_image():

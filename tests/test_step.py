@@ -19,7 +19,7 @@ from frcnn.weights.transfer import preset_spec
 
 CPU = torch.device("cpu")
 RECIPE = Recipe(objective=Objective(regions=16), batch=2, steps=1, lr=1e-3, frozen_stride=2)
-PLAN = Plan(RECIPE, epochs=1, backbone_lr=1e-3, canvas=(64, 64), mosaic_share=0)
+PLAN = Plan(RECIPE, epochs=1, backbone_lr=1e-3, image_size=64, canvas=(64, 64), mosaic_share=0)
 READS = ("_local_scalar_dense", "nonzero", "masked_select", "unique", "equal", "is_nonzero", "lift_fresh")
 
 

@@ -16,8 +16,9 @@ from frcnn.data.augment import Augmenter, Example
 from frcnn.data.dataset import Sample
 from frcnn.data.discovery import load_dataset
 from frcnn.data.loader import Loader, collate
+from frcnn.data.rare_classes import with_rare_classes_repeated
 from frcnn.training.measure import Measurements
-from frcnn.training.plan import prepare
+from frcnn.training.plan import default_epochs, prepare
 from frcnn.training.schedule import Schedule
 from frcnn.weights.model_file import load_model
 from frcnn.weights.presets import PRESETS
@@ -26,7 +27,7 @@ from frcnn.weights.presets import PRESETS
 def sample(boxes, size=(1000, 750), image="", labels=None):
     boxes = np.array(boxes, np.float32).reshape(-1, 4)
     zeros = np.zeros(len(boxes), np.int64)
-    return Sample(image, *size, boxes, zeros if labels is None else np.array(labels), zeros, zeros)
+    return Sample(image, *size, boxes, zeros if labels is None else np.array(labels, int), zeros, zeros)
 
 
 def test_the_model_learns_and_the_best_epoch_is_saved(trained, shapes):
@@ -146,8 +147,7 @@ def test_size_pyramid_and_limits_follow_the_data():
     assert (large.strides(320), tiny.strides(512)) == ([8, 16, 32], [4, 8, 16, 32])
     assert (large.mosaic_share(), tiny.mosaic_share()) == (0, 0.5)
     assert large.canvas(512) == (512, 384)
-    assert (large.max_detections(), large.proposals(300)) == (100, 300)
-    assert min(tiny.max_detections(), tiny.proposals(300), tiny.regions(128)) > 900
+    assert tiny.regions(128) > 900
     for measured in (large, tiny):
         assert measured.anchor_fit(512, measured.anchors(512, measured.strides(512))) > 0.85
     specks = Measurements([sample([[0, 0, 3, 3]])])
@@ -173,6 +173,25 @@ def test_augmented_boxes_stay_on_their_objects(seed, tmp_path):
             ] = True
         assert coloured[inner].all()
         assert not coloured[~outer].any()
+
+
+def test_a_rare_class_is_shown_more_often_and_even_classes_are_not():
+    common, rare, empty = sample([[0, 0, 9, 9]]), sample([[0, 0, 9, 9]] * 2, labels=[0, 1]), sample([])
+    shown = with_rare_classes_repeated([common] * 98 + [rare, empty])
+    assert [shown.count(own) for own in (common, rare, empty)] == [98, 5, 1]
+    many = [sample([[0, 0, 9, 9]], labels=[label]) for label in range(80)]
+    assert with_rare_classes_repeated(many) == many
+
+
+def test_the_default_length_follows_the_size_of_the_set_and_the_device():
+    recipe = PRESETS["small"].recipe
+    assert [default_epochs(recipe, n, on_gpu=False) for n in (20, 200, 2000, 50_000)] == [150, 40, 8, 3]
+    assert default_epochs(recipe, 50_000, on_gpu=True) == 12
+
+
+def test_a_run_without_a_time_says_how_long_it_will_take(shapes, tmp_path, capsys):
+    Detector("small", "cpu").train(shapes, out=tmp_path / "run", **QUICK)
+    assert "of training to go" in capsys.readouterr().err
 
 
 def test_collating_cuts_no_object_off():
@@ -207,9 +226,10 @@ def test_mixed_shapes_make_two_shapes_of_batch_and_every_image_is_seen(tmp_path)
 def test_photos_too_many_for_memory_are_read_once_and_always_look_the_same(tmp_path, monkeypatch):
     monkeypatch.setattr(image_cache, "CACHE_BYTES", 100_000)
     paths = [write_image(tmp_path / f"{n}.jpg", (640, 480)) for n in range(4)]
-    cache = image_cache.ImageCache([sample([], (640, 480), str(p)) for p in paths], lambda *size: (160, 120))
-    first = [np.asarray(cache[n]) for n in range(4)]
+    samples = [sample([], (640, 480), str(path)) for path in paths]
+    cache = image_cache.ImageCache(samples, lambda *size: (160, 120))
+    first = [np.asarray(cache[own]) for own in samples]
     assert np.abs(first[0] - np.asarray(Image.open(paths[0]).resize((160, 120)), float)).mean() < 2
     for path in paths:
         path.unlink()
-    assert np.array_equal([np.asarray(cache[n]) for n in range(4)], first)
+    assert np.array_equal([np.asarray(cache[own]) for own in samples], first)

@@ -89,7 +89,7 @@ def _compare_steps(args, count, width, height):
 
     def our_step(compiled):
         recipe = replace(PRESETS["resnet50-fpn"].recipe, lr=_RATE)
-        step = TrainStep(_ours(build), Plan(recipe, 1, _RATE, (width, height), 0), *args.hardware)
+        step = TrainStep(_ours(build), Plan(recipe, 1, _RATE, 0, (width, height), 0), *args.hardware)
         if compiled:
             step.compile()
         return lambda: step(batch, 1)

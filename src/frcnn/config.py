@@ -13,8 +13,13 @@ _UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1}
 
 
 def setting(default: Any, kind: type, help: str, metavar: str | None = None, **limits: Any) -> Any:
-    """`limits` may hold `least` and `most` for a number."""
+    """`limits` may hold `least` and `most` for a number, and `off`, a value outside them that is allowed."""
     return field(default=default, metadata={"kind": kind, "help": help, "metavar": metavar, **limits})
+
+
+def _tile_setting(default: str) -> Any:
+    help = f"cut images into tiles of N px; 0 resizes them whole (default: {default})"
+    return setting(None, int, help, "N", least=64, most=100_000, off=0)
 
 
 def seconds(duration: str | float) -> float:
@@ -39,13 +44,22 @@ class Settings:
         return cls(**{k: _checked(k, v, **declared[k]) for k, v in keywords.items() if v is not None})
 
 
-def _checked(name: str, value: Any, kind: type, least: float = 0, most: float = math.inf, **_: Any) -> Any:
+def _checked(
+    name: str,
+    value: Any,
+    kind: type,
+    least: float = 0,
+    most: float = math.inf,
+    off: int | None = None,
+    **_: Any,
+) -> Any:
     if kind is bool and not isinstance(value, bool):
         raise FrcnnError(f"{name} must be True or False, not {value!r}")
     if kind in (int, float):
         number: Any = value if isinstance(value, Integral if kind is int else Real) else math.nan
-        if not least <= number <= most:
+        if not least <= number <= most and number != off:
             bounds = f"from {least} to {most}" if most < math.inf else f"of at least {least}"
+            bounds += "" if off is None else f", or {off}"
             raise FrcnnError(f"{name} must be a {'whole ' * (kind is int)}number {bounds}, not {value!r}")
     return kind(value)
 
@@ -59,6 +73,7 @@ class TrainSettings(Settings):
     imgsz: int | None = setting(
         None, int, "long side of the network's input (default: by object size)", "N", least=64, most=8192
     )
+    tile: int | None = _tile_setting("for large images with small objects")
     batch: int | None = setting(None, int, "images a step (default: the preset's)", "N", least=1, most=1024)
     lr: float | None = setting(
         None, float, "peak learning rate (default: the preset's)", "X", least=1e-8, most=1
@@ -89,6 +104,7 @@ class DetectSettings(Settings):
     top: int | None = setting(
         None, int, "take this many proposals by score, without NMS", "N", least=1, most=20000
     )
+    tile: int | None = _tile_setting("the model's")
     compile: bool = setting(False, bool, "compile the network, for thousands of images (default: off)")
 
 
@@ -102,6 +118,7 @@ class ScoreSettings(Settings):
 
 @dataclass(frozen=True)
 class ValSettings(DetectSettings, ScoreSettings):
+    out: Path | None = setting(None, Path, "write a report here: scores, errors and their pictures", "DIR")
     devkit: Path | None = setting(None, Path, "also write the VOC devkit's comp4_det files here", "DIR")
 
 
@@ -114,7 +131,7 @@ class ImportSettings(Settings):
 
 @dataclass(frozen=True)
 class PredictSettings(DetectSettings):
-    conf: float = setting(0.5, float, "lowest score to keep (default: 0.5)", "X", most=1)
+    conf: float | None = setting(None, float, "lowest score to keep (default: the model's)", "X", most=1)
 
 
 @dataclass(frozen=True)

@@ -12,20 +12,26 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from frcnn.config import PredictSettings, TrainSettings, ValSettings
+from frcnn.collector import collector_paused
+from frcnn.config import PredictSettings, TrainSettings, ValSettings, seconds
 from frcnn.console import log
 from frcnn.data.dataset import Dataset
 from frcnn.data.discovery import load_dataset
+from frcnn.data.splitting import training_split_name
 from frcnn.devices import choose_hardware, keep_freed_memory
 from frcnn.errors import FrcnnError, did_you_mean
 from frcnn.inference.predictor import Predictor
 from frcnn.inference.sources import expand, is_folder
 from frcnn.metrics.devkit import devkit_files, write_devkit
+from frcnn.metrics.examination import Examination, examine
 from frcnn.metrics.scores import Scores, score
 from frcnn.model.faster_rcnn import FasterRcnn
+from frcnn.outputs import output_folder
+from frcnn.provenance import call_text, environment, typed_command
 from frcnn.structures import Detections, ImageLike
-from frcnn.training import loop, run_folder
+from frcnn.training import run_folder
 from frcnn.training.run_folder import Run
+from frcnn.training.start import train
 from frcnn.weights.from_torchvision import fetch_coco
 from frcnn.weights.model_file import load_model
 from frcnn.weights.presets import PRESETS, default_preset
@@ -48,19 +54,26 @@ class Detector:
         if self.device.type == "cpu":
             keep_freed_memory()
         self.path: Path | None = None
-        self._model: str | FasterRcnn = str(model or default_preset(self.device.type))
+        self._name = str(model or default_preset(self.device.type))
+        self._options = {"device": device, "weights": weights, "precision": precision}
+        self._model: str | FasterRcnn = self._name
         if weights not in (None, "coco"):
             raise FrcnnError(
                 f"weights can only be coco, not {weights!r}; a model file goes in place of the preset"
             )
         if weights:
-            self._model = fetch_coco(self._model).to(self.device)
-        elif self._model not in PRESETS or isinstance(model, Path):
-            self._load(Path(self._model).expanduser())
+            self._model = fetch_coco(self._name).to(self.device)
+        elif self._name not in PRESETS or isinstance(model, Path):
+            self._load(Path(self._name).expanduser())
 
     @property
     def classes(self) -> list[str]:
         return list(self._trained().spec.classes)
+
+    @property
+    def confidence(self) -> float:
+        """The lowest score that `predict` keeps by default."""
+        return self._trained().spec.confidence
 
     def train(self, data: str | Path, *, started: float | None = None, **settings: Any) -> Run:
         """Trains the preset, or fine-tunes the model, on `data`. It then holds the best weights.
@@ -70,9 +83,14 @@ class Detector:
         started = started or monotonic()
         chosen = TrainSettings.from_keywords(settings)
         run_folder.require_free(chosen.out)
-        run = loop.train(self._model, load_dataset(data, chosen.val), chosen, self._hardware, started)
-        self._load(run.model)
-        return run
+        dataset, command = load_dataset(data, chosen.val), self._command("train", data, settings)
+        folder, best, epochs = train(self._model, dataset, chosen, self._hardware, started, command)
+        self._load(folder / run_folder.MODEL)
+        report = self._write_report(folder, best.examination, best.scores, dataset, command)
+        elapsed = monotonic() - started
+        if chosen.time and elapsed > seconds(chosen.time):
+            log.warning(f"The time given was too short: start-up, training and scoring took {elapsed:.0f} s")
+        return Run(folder, best.scores, epochs, round(elapsed, 1), report)
 
     def val(self, data: str | Path, **settings: Any) -> Scores:
         """Scores the model on one split of `data`. Classes are matched by name."""
@@ -80,10 +98,19 @@ class Detector:
         dataset = self._with_held_out(self._in_own_classes(data))
         split, samples = dataset.split_to_score(chosen.split)
         paths = devkit_files(chosen.devkit, split, dataset.classes) if chosen.devkit else None
-        found = list(self._predictor.for_scoring(samples, chosen))
+        folder = output_folder(chosen.out, "val") if chosen.out else None
+        results = self._predictor.for_scoring(samples, chosen, traced=bool(folder))
+        examination = examine(samples, dataset.classes, results) if folder else None
+        found = examination.found if examination else [detections for detections, _ in results]
         if paths:
             write_devkit(paths, found)
-        return score(samples, found, dataset.classes, split, chosen.iou)
+        scores = score(samples, found, dataset.classes, split, chosen.iou)
+        if folder and examination:
+            report = self._write_report(
+                folder, examination, scores, dataset, self._command("val", data, settings)
+            )
+            log.info(f"The report is {report}")
+        return scores
 
     @overload
     def predict(self, source: str | Path, **settings: Any) -> Any: ...
@@ -106,7 +133,23 @@ class Detector:
         """Like `predict`, one result at a time. With `on_error`, an unreadable image is passed over."""
         sources: Any = [source] if _is_one(source) else source
         chosen = PredictSettings.from_keywords(settings)
-        return self._predictor.stream(expand(sources), chosen.conf, chosen, on_error)
+        conf = self.confidence if chosen.conf is None else chosen.conf
+        return self._predictor.stream(expand(sources), conf, chosen, on_error)
+
+    def _command(self, verb: str, data: str | Path, settings: dict[str, Any]) -> str:
+        made = call_text("Detector", self.path or self._name, **self._options)
+        return typed_command.get() or f"{made}.{call_text(verb, data, **settings)}"
+
+    def _write_report(
+        self, folder: Path, examination: Examination, scores: Scores, dataset: Dataset, command: str
+    ) -> Path:
+        with collector_paused():
+            from frcnn.report.page import write_report
+            from frcnn.report.subject import Subject, find_run
+
+        origin = {"command": command, **environment(self.device, self._hardware.precision)}
+        spec = self._trained().spec
+        return write_report(folder, Subject(examination, scores, dataset, spec, origin, find_run(self.path)))
 
     def _load(self, path: Path) -> None:
         path = path / run_folder.MODEL if path.is_dir() else path
@@ -143,8 +186,8 @@ class Detector:
 
     def _with_held_out(self, dataset: Dataset) -> Dataset:
         """Restores the split that training made, lest a set without one be scored on what it taught."""
-        name = "train" if "train" in dataset.splits else next(iter(dataset.splits))
-        if self.path is None or (name != "val" and "val" in dataset.labelled()):
+        name = training_split_name(dataset)
+        if self.path is None or name not in dataset.splits or (name != "val" and "val" in dataset.labelled()):
             return dataset
         held = run_folder.find_held_out(self.path.parent, dataset.splits[name])
         if not held:

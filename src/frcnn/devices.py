@@ -14,6 +14,10 @@ class Hardware(NamedTuple):
     device: torch.device
     dtype: torch.dtype  # of convolutions and linear layers; geometry is always float32
 
+    @property
+    def precision(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
 
 def choose_hardware(device: str | int | None, precision: str | None) -> Hardware:
     if precision not in (None, "auto", "float32"):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont
 
@@ -19,7 +20,18 @@ _SYSTEM_FONTS = ("DejaVuSans.ttf", "FreeSerif.ttf", "tahoma.ttf", "Nirmala.ttf",
 _font = cache(ImageFont.truetype)
 
 
-def class_colour(label: int) -> tuple[int, int, int]:
+Colour = tuple[int, int, int]
+
+
+class Mark(NamedTuple):
+    box: Sequence[float]
+    colour: Colour
+    caption: str = ""
+    below: bool = False  # where the caption goes
+    thin: bool = False
+
+
+def class_colour(label: int) -> Colour:
     """Light enough for black text; steps of the golden ratio keep neighbours far apart."""
     red, green, blue = colorsys.hsv_to_rgb((0.14 + 0.618 * label) % 1, 0.65, 1)
     return round(255 * red), round(255 * green), round(255 * blue)
@@ -27,19 +39,31 @@ def class_colour(label: int) -> tuple[int, int, int]:
 
 def draw_boxes(image: Image.Image, boxes: Floats, labels: Ints, captions: Sequence[str]) -> Image.Image:
     """Draws on `image` itself, and returns it. Earlier captions lie on top."""
+    marks = map(Mark, boxes.tolist(), map(class_colour, labels.tolist()), captions)
+    return draw_marks(image, list(marks), max(11, round(max(image.size) / 52)))
+
+
+def draw_marks(image: Image.Image, marks: Sequence[Mark], text_size: int) -> Image.Image:
     pen = ImageDraw.Draw(image)
-    text_size = max(11, round(max(image.size) / 52))
-    rows = list(zip(boxes.tolist(), map(class_colour, labels.tolist()), captions, strict=True))[::-1]
-    for box, colour, _ in rows:
-        pen.rectangle(box, outline=colour, width=round(text_size / 7))
-    for (x, y, _, _), colour, caption in rows:
+    for mark in marks[::-1]:
+        pen.rectangle(mark.box, outline=mark.colour, width=1 if mark.thin else round(text_size / 7))
+    for (x, top, _, bottom), colour, caption, below, _ in marks[::-1]:
+        if not caption:
+            continue
         caption = " ".join(caption.split())
         font = _font(font_file(caption), text_size)
         width, height = pen.textlength(caption, font) + text_size / 2, 1.3 * text_size
-        x, y = max(0, min(x, image.width - width)), max(0, y - height)
+        x, y = (
+            max(0, min(x, image.width - width)),
+            min(bottom, image.height - height) if below else max(0, top - height),
+        )
         pen.rectangle((x, y, x + width, y + height), fill=colour)
         pen.text((x + width / 2, y + height / 2), caption, "black", font, anchor="mm")
     return image
+
+
+def shortened(name: str, most: int) -> str:
+    return name if len(name) <= most else f"{name[: most - 1]}…"
 
 
 def sheet(tiles: Sequence[Image.Image], columns: int, titles: Sequence[str] = ()) -> Image.Image:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Pixels = NDArray[np.uint8]
+Box = tuple[float, float, float, float]
 Sizing = Callable[[int, int], tuple[int, int]]  # from an image's width and height to new ones
 ImageLike = str | Path | Image.Image | NDArray[Any]
 
@@ -32,12 +33,21 @@ def padded_size(sizes: Iterable[tuple[int, ...]]) -> tuple[int, int]:
 
 
 def fitted_size(
-    width: int, height: int, long_side: int, short_side: int | None = None, floor: bool = False
+    width: float, height: float, long_side: int, short_side: int | None = None, floor: bool = False
 ) -> tuple[int, int]:
     """Width and height at the largest scale that keeps both sides within their limits."""
     scale = min(long_side / max(width, height), (short_side or long_side) / min(width, height))
-    width, height = (max(1, int(side * scale) if floor else round(side * scale)) for side in (width, height))
-    return width, height
+    across, down = (max(1, int(side * scale) if floor else round(side * scale)) for side in (width, height))
+    return across, down
+
+
+class Trace(NamedTuple):
+    """What the two stages made of one image before the last NMS, in the original's pixels."""
+
+    regions: Floats  # [R, 4]: the proposals
+    ranks: Ints  # [R]: each one's place, from 0, among those of its image or tile
+    boxes: Floats  # [R, K or 1, 4]: as the second stage refined them
+    scores: Floats  # [R, K]
 
 
 @dataclass(frozen=True, eq=False)

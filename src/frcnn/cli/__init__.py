@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from time import monotonic
@@ -12,6 +13,7 @@ from frcnn import __version__
 from frcnn.cli import anchors, check, convert, demo, import_model, predict, train, val
 from frcnn.cli.arguments import Parser, print_error
 from frcnn.errors import FrcnnError, first_line
+from frcnn.provenance import typed_command
 
 _COMMANDS = {
     "train": train,
@@ -39,6 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
     args = parser.parse_args(argv)
     args.started = started
+    typed = typed_command.set(shlex.join(["frcnn", *(sys.argv[1:] if argv is None else argv)]))
     try:
         return _COMMANDS[args.command].run(args) or 0
     except FrcnnError as error:
@@ -50,4 +53,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print_error("interrupted")
         return 130
+    finally:
+        typed_command.reset(typed)
     return 1

@@ -32,7 +32,12 @@ def run(args: Namespace) -> None:
     scores = detector.val(data, split="test")
     save_pictures(detector.stream(data / "test"), pictures)
 
-    places = {"data": str(data), "model": str(trained.model), "pictures": str(pictures)}
+    places = {
+        "data": str(data),
+        "model": str(trained.model),
+        "pictures": str(pictures),
+        "report": str(trained.report),
+    }
     if args.json:
         arguments.print_json({**places, "test": scores.to_dict()})
     else:

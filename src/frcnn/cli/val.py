@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 import frcnn
 from frcnn.cli import arguments
 from frcnn.config import ValSettings
+from frcnn.errors import FrcnnError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,6 +21,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     settings = arguments.given_settings(args, ValSettings)
     if args.model.lower().endswith(".json"):
+        if args.out:
+            raise FrcnnError("--out needs a model: a results file does not say where its objects were lost")
         given = {name: value for name, value in settings.items() if value is not None}
         scores = frcnn.score_results(args.model, args.data, **given)
     else:

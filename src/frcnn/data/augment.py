@@ -1,9 +1,10 @@
 """Training pictures: images scaled, mirrored, recoloured and pasted on a canvas of one fixed size."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageEnhance
 
 from frcnn.data.dataset import Kind, Sample
@@ -43,7 +44,8 @@ class Augmenter:
 
     def example(self, index: int, rng: np.random.Generator, mosaic: bool) -> Example:
         if self.plain_size:
-            sample, image = self.samples[index], self._images[index]
+            sample = self.samples[index]
+            image = self._images[sample]
             boxes = sample.boxes * np.tile(np.divide(image.size, (sample.width, sample.height)), 2).astype(
                 np.float32
             )
@@ -74,7 +76,8 @@ class Augmenter:
     def _paste(
         self, index: int, canvas: Image.Image, region: Region, rng: np.random.Generator
     ) -> tuple[Floats, Ints, Bools]:
-        sample, image = self.samples[index], self._images[index]
+        sample = self.samples[index]
+        image = self._images[sample]
         original = np.array([sample.width, sample.height])
         scale = self.image_size / original.max() * np.exp(rng.uniform(*np.log(SCALE_RANGE)))
         scaled = np.maximum(original * scale, 1)
@@ -88,15 +91,21 @@ class Augmenter:
         tile = image.resize(tuple(size.tolist()), Image.Resampling.BILINEAR, tuple(window.tolist()))
         canvas.paste(_recoloured(tile, rng), tuple(corner.tolist()))
 
-        whole = sample.boxes * np.tile(scaled / original, 2) - np.tile(cut, 2)
-        boxes = whole.clip(0, np.tile(size, 2))
-        visible = (boxes[:, 2:] - boxes[:, :2]).prod(1) / (whole[:, 2:] - whole[:, :2]).prod(1)
-        ignored = (sample.kinds != Kind.PLAIN) | (visible < _LEAST_VISIBLE)
-        keep = visible > 0
+        boxes, keep, mostly_cut = cut_boxes(
+            sample.boxes * np.tile(scaled / original, 2) - np.tile(cut, 2), size
+        )
+        ignored = (sample.kinds != Kind.PLAIN) | mostly_cut
         return (boxes + np.tile(corner, 2)).astype(np.float32)[keep], sample.labels[keep], ignored[keep]
 
     def _largest_shown(self, width: int, height: int) -> tuple[int, int]:
         return fitted_size(width, height, min(round(self.image_size * SCALE_RANGE[1]), max(width, height)))
+
+
+def cut_boxes(whole: NDArray[Any], size: ArrayLike) -> tuple[Floats, Bools, Bools]:
+    """Boxes [N, 4] cut to a picture of `size`; which are visible at all; and which too little to be named."""
+    boxes = whole.clip(0, np.tile(size, 2)).astype(np.float32)
+    visible = (boxes[:, 2:] - boxes[:, :2]).prod(1) / (whole[:, 2:] - whole[:, :2]).prod(1)
+    return boxes, visible > 0, visible < _LEAST_VISIBLE
 
 
 def _recoloured(image: Image.Image, rng: np.random.Generator) -> Image.Image:

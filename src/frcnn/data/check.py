@@ -30,7 +30,8 @@ class Findings:
             "problems": [{"file": problem.file, "message": problem.message} for problem in dataset.problems],
         }
 
-    def __str__(self) -> str:
+    def counts(self) -> list[list[object]]:
+        """A column for each split: its name, its images, its boxes, and each class's boxes."""
         dataset, splits = self.dataset, self.dataset.splits.values()
         by_class = [count_by_class(samples, len(dataset.classes)) for samples in splits]
         rows: list[list[object]] = [
@@ -38,9 +39,14 @@ class Findings:
             ["images", *map(len, splits)],
             ["boxes", *map(count_boxes, splits)],
         ]
-        rows += [[f"  {name}", *counts] for name, *counts in zip(dataset.classes, *by_class, strict=True)]
+        return rows + [
+            [f"  {name}", *counts] for name, *counts in zip(dataset.classes, *by_class, strict=True)
+        ]
+
+    def __str__(self) -> str:
+        dataset = self.dataset
         lines = [f"{dataset.source}: {dataset.format} labels, {counted(len(dataset.classes), 'class')}", ""]
-        lines += [table(rows), "", counted(len(dataset.problems), "problem")]
+        lines += [table(self.counts()), "", counted(len(dataset.problems), "problem")]
         return "\n".join(lines + [f"  {'ERROR ' * p.fatal}{p}" for p in dataset.problems])
 
 

@@ -1,6 +1,6 @@
 """Training images, resized once and kept in a bounded amount of memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from io import BytesIO
 
 from PIL import Image
@@ -14,20 +14,19 @@ _BYTES_PER_PIXEL = 4  # Pillow's, for RGB
 
 
 class ImageCache:
-    def __init__(self, samples: Sequence[Sample], sizing: Sizing) -> None:
-        self.samples, self.sizing = samples, sizing
-        pixels = sum(w * h for w, h in (sizing(sample.width, sample.height) for sample in samples))
+    def __init__(self, samples: Iterable[Sample], sizing: Sizing) -> None:
+        self.sizing = sizing
+        pixels = sum(w * h for w, h in (sizing(sample.width, sample.height) for sample in set(samples)))
         self._all_fit = _BYTES_PER_PIXEL * pixels <= CACHE_BYTES
-        self._kept: dict[int, Image.Image | bytes] = {}
+        self._kept: dict[Sample, Image.Image | bytes] = {}
         self._kept_bytes = 0
 
-    def __getitem__(self, index: int) -> Image.Image:
+    def __getitem__(self, sample: Sample) -> Image.Image:
         """The same pixels whether or not they were kept, so thread timing changes no result."""
-        entry = self._kept.get(index) or self._read(index)
+        entry = self._kept.get(sample) or self._read(sample)
         return Image.open(BytesIO(entry)).copy() if isinstance(entry, bytes) else entry
 
-    def _read(self, index: int) -> Image.Image | bytes:
-        sample = self.samples[index]
+    def _read(self, sample: Sample) -> Image.Image | bytes:
         image, _ = load_fitted(sample.image, self.sizing)
         entry: Image.Image | bytes = image
         length = _BYTES_PER_PIXEL * image.width * image.height
@@ -36,6 +35,6 @@ class ImageCache:
             image.save(file := BytesIO(), "JPEG", quality=95, subsampling=0)
             entry, length = file.getvalue(), file.tell()
         if self._kept_bytes + length <= CACHE_BYTES:
-            self._kept[index] = entry
+            self._kept[sample] = entry
             self._kept_bytes += length
         return entry

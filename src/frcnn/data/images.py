@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +24,10 @@ _UPRIGHTING = {
     8: Image.Transpose.ROTATE_90,
 }
 _END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+MOST_PIXELS = 500_000_000
 
+# Pillow has one limit for the whole process, and its default is too low for surveys and slides.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
 # Damaged EXIF is common and harmless: the image is then taken as stored.
 warnings.filterwarnings("ignore", ".*(EXIF data|Truncated File Read)", UserWarning, "PIL")
 
@@ -39,12 +42,12 @@ class Header(NamedTuple):
 
 def read_header(path: str) -> Header:
     with _naming(path), open(path, "rb") as file:
-        image = Image.open(file, formats=_FORMATS)
-        orientation = _orientation(image)
+        image = _open(file)
+        orientation = orientation_of(image)
         end_mark = _END_MARKS.get(image.format or "")
         length = file.seek(-8, os.SEEK_END) + 8
         ends_properly = end_mark is not None and file.read().endswith(end_mark)
-        return Header(*_swapped(image.size, orientation), orientation, length, ends_properly)
+        return Header(*swapped(image.size, orientation), orientation, length, ends_properly)
 
 
 def load_image(source: ImageLike) -> Image.Image:
@@ -54,30 +57,43 @@ def load_image(source: ImageLike) -> Image.Image:
 
 def load_fitted(source: ImageLike, fit: int | Sizing | None) -> tuple[Image.Image, tuple[int, int]]:
     """The image resized to a long side or by a rule, and its upright width and height before that."""
+    with opened(source) as image:
+        orientation, stored = orientation_of(image), image.size
+        size = fit(*stored) if callable(fit) else fitted_size(*stored, fit) if fit else stored
+        # A JPEG can be decoded at a fraction of its size; twice the target keeps the result nearly the same.
+        drafted = image.draft(None, (2 * size[0], 2 * size[1])) if image is not source else None
+        result = as_rgb(image).resize(size, Image.Resampling.BILINEAR, drafted[1] if drafted else None)
+    return upright(result, orientation), swapped(stored, orientation)
+
+
+@contextmanager
+def opened(source: ImageLike) -> Iterator[Image.Image]:
+    """The image as stored, and perhaps not yet decoded. An error in the block names its file."""
     if isinstance(source, str | os.PathLike):
-        with _naming(source), Image.open(source, formats=_FORMATS) as image:
-            return _fitted(image, fit, draft=True)
-    if isinstance(source, Image.Image):
+        with _naming(source), open(source, "rb") as file:
+            yield _open(file)
+    elif isinstance(source, Image.Image):
         with _naming(getattr(source, "filename", "") or "image"):
-            return _fitted(source, fit)
-    return _fitted(_from_array(source), fit)
+            yield source
+    else:
+        yield _from_array(source)
 
 
-def _fitted(
-    image: Image.Image, fit: int | Sizing | None, draft: bool = False
-) -> tuple[Image.Image, tuple[int, int]]:
-    orientation, stored = _orientation(image), image.size
-    size = fit(*stored) if callable(fit) else fitted_size(*stored, fit) if fit else stored
-    # A JPEG can be decoded at a fraction of its size; twice the target keeps the result nearly the same.
-    drafted = image.draft(None, (2 * size[0], 2 * size[1])) if draft else None
-    result = _rgb(image).resize(size, Image.Resampling.BILINEAR, drafted[1] if drafted else None)
+def _open(file: BinaryIO) -> Image.Image:
+    image = Image.open(file, formats=_FORMATS)
+    if image.width * image.height > MOST_PIXELS:
+        raise Image.DecompressionBombError
+    return image
+
+
+def upright(image: Image.Image, orientation: int) -> Image.Image:
     if orientation in _UPRIGHTING:
-        result = result.transpose(_UPRIGHTING[orientation])
-    result.info = {}  # a kept orientation would turn it again
-    return result, _swapped(stored, orientation)
+        image = image.transpose(_UPRIGHTING[orientation])
+    image.info = {}  # a kept orientation would turn it again
+    return image
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation_of(image: Image.Image) -> int:
     if image.format == "TIFF":  # Pillow turns these itself
         return 1
     try:
@@ -88,11 +104,11 @@ def _orientation(image: Image.Image) -> int:
     return value if isinstance(value, int) and value in _UPRIGHTING else 1
 
 
-def _swapped(size: tuple[int, int], orientation: int) -> tuple[int, int]:
+def swapped(size: tuple[int, int], orientation: int) -> tuple[int, int]:
     return (size[1], size[0]) if orientation >= 5 else size
 
 
-def _rgb(image: Image.Image) -> Image.Image:
+def as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(_eight_bit(np.asarray(image), sixteen_bit=image.mode != "F"))
     elif image.mode == "P":  # straight to RGB, a palette with transparency would warn
@@ -128,5 +144,7 @@ def _naming(path: object) -> Iterator[None]:
         yield
     except UnidentifiedImageError:
         raise FrcnnError(f"{path}: not an image, or one of an unsupported type") from None
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError:
+        raise FrcnnError(f"{path}: the image has over {MOST_PIXELS:,} pixels; cut it into parts") from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise FrcnnError(f"{path}: cannot read the image: {first_line(error)}") from error

@@ -91,7 +91,8 @@ class Loader:
                 shape = (-(-len(group) // self.batch_size), self.batch_size)
                 epoch += [(indices, size) for indices in np.resize(rng.permutation(group), shape).tolist()]
             for place in rng.permutation(len(epoch)):
-                yield _Order(*epoch[place], rng.spawn(1)[0], self.mosaic_share)
+                indices, size = epoch[place]
+                yield _Order(indices, size, rng.spawn(1)[0], self.mosaic_share)
 
     def _build(self, order: _Order) -> Batch:
         rng = order.rng

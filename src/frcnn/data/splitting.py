@@ -47,10 +47,14 @@ def report_leaks(splits: dict[str, list[Sample]]) -> list[Problem]:
     ]
 
 
-def training_split(dataset: Dataset) -> tuple[str, list[Sample]]:
+def training_split_name(dataset: Dataset) -> str:
     """The train split or, in a set that has none, its only labelled one."""
     labelled = dataset.labelled()
-    name = "train" if "train" in dataset.splits or len(labelled) != 1 else next(iter(labelled))
+    return "train" if "train" in dataset.splits or len(labelled) != 1 else next(iter(labelled))
+
+
+def training_split(dataset: Dataset) -> tuple[str, list[Sample]]:
+    name, labelled = training_split_name(dataset), dataset.labelled()
     if name not in labelled:
         raise FrcnnError(f"{dataset.source}: there is no train split with objects to learn from")
     return name, labelled[name]

@@ -9,34 +9,53 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from frcnn.data.images import load_fitted
+from frcnn.data.large_image import LargeImage
+from frcnn.data.tiling import Window
 from frcnn.model.spec import ModelSpec
-from frcnn.structures import PADDING_GREY, ImageLike, padded_side
+from frcnn.structures import PADDING_GREY, Box, Floats, ImageLike, padded_side
 
 
 class Prepared(NamedTuple):
     pixels: NDArray[Any]  # [H, W, 3] from 0 to 255, padded
     size: tuple[int, int]  # without the padding
-    original: tuple[int, int]
-    file: str | None
+    box: Box  # the part of the original that it shows
+    file: str | None = None
+
+    def in_original(self, boxes: Floats) -> Floats:
+        """[..., 4] in the network's pixels -> in the original's."""
+        corner, far = np.reshape(self.box, (2, 2))
+        return (boxes / np.tile(self.size, 2) * np.tile(far - corner, 2) + np.tile(corner, 2)).astype(
+            np.float32
+        )
 
 
-def prepare_image(source: ImageLike, spec: ModelSpec) -> Prepared:
+def prepare_image(spec: ModelSpec, source: ImageLike) -> Prepared:
     image, original = load_fitted(source, spec.input_size if spec.resize == "antialiased" else None)
     width, height = spec.input_size(*original)
     values = np.asarray(image)
-    fill: NDArray[Any] = np.full(3, PADDING_GREY, np.uint8)
-    if spec.resize == "torchvision":  # it rounds nothing, and pads with zero after normalising
-        values, fill = (
-            _interpolated(values, width, height, "bilinear"),
-            255 * np.array(spec.pixel_mean, np.float32),
-        )
+    if spec.resize == "torchvision":  # it rounds nothing
+        values = _interpolated(values, width, height, "bilinear")
     elif spec.resize == "stretch":  # as OpenCV's INTER_CUBIC
         values = _interpolated(values, width, height, "bicubic").round().clip(0, 255)
+    return Prepared(_padded(spec, values), (width, height), (0, 0, *original), file_of(source))
+
+
+def prepare_tile(spec: ModelSpec, image: LargeImage, window: Window) -> Prepared:
+    return Prepared(_padded(spec, np.asarray(image.region(window.box, window.size))), window.size, window.box)
+
+
+def file_of(source: ImageLike) -> str | None:
+    return str(source) if isinstance(source, str | os.PathLike) else None
+
+
+def _padded(spec: ModelSpec, values: NDArray[Any]) -> NDArray[Any]:
+    fill: NDArray[Any] = np.full(3, PADDING_GREY, np.uint8)
+    if spec.resize == "torchvision":  # it pads with zero after normalising
+        fill = 255 * np.array(spec.pixel_mean, np.float32)
+    height, width, _ = values.shape
     pixels = np.empty((padded_side(height), padded_side(width), 3), fill.dtype)
     pixels[:height, :width], pixels[height:], pixels[:, width:] = values, fill, fill
-    return Prepared(
-        pixels, (width, height), original, str(source) if isinstance(source, str | os.PathLike) else None
-    )
+    return pixels
 
 
 def _interpolated(values: NDArray[Any], width: int, height: int, mode: str) -> NDArray[Any]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from frcnn.data.dataset import Kind, Sample
+from frcnn.metrics.overlaps import touching
 from frcnn.structures import Bools, Detections
 
 
@@ -38,21 +39,20 @@ def count_objects(samples: list[Sample], class_count: int) -> list[int]:
 def _match(sample: Sample, detections: Detections, threshold: float) -> tuple[Bools, Bools]:
     """For each detection, best first: whether it is a hit, and whether it counts at all."""
     hits = np.zeros(len(detections), bool)
-    if not len(sample.boxes) or not len(detections):
-        return hits, ~hits
-    ours, theirs = detections.boxes[:, None].astype(float), sample.boxes.astype(float)
-    sides = np.minimum(ours[..., 2:], theirs[:, 2:]) - np.maximum(ours[..., :2], theirs[:, :2])
-    shared = sides.clip(min=0).prod(-1) * (detections.labels[:, None] == sample.labels)
-    own, other = ((boxes[..., 2:] - boxes[..., :2]).prod(-1) for boxes in (ours, theirs))
-    crowd = sample.kinds == Kind.CROWD
-    ious = shared / np.maximum(own + other - shared, 1e-12) * ~crowd
+    pairs = touching(detections.boxes, sample.boxes)
+    pairs = pairs.where(detections.labels[pairs.first] == sample.labels[pairs.second])
+    crowd = sample.kinds[pairs.second] == Kind.CROWD
+    excused = hits.copy()
+    excused[pairs.first[crowd & (pairs.inside >= threshold)]] = True
 
-    nearest, close = ious.argmax(1), ious.max(1) >= threshold
-    on_difficult = close & (sample.kinds[nearest] == Kind.DIFFICULT)
-    claims = np.flatnonzero(close & ~on_difficult)
-    hits[claims[np.unique(nearest[claims], return_index=True)[1]]] = True  # an object's first claim wins
-    in_crowd = (crowd & (shared > 0) & (shared >= threshold * own)).any(1)
-    return hits, hits | ~(on_difficult | in_crowd)
+    close = pairs.where(~crowd & (pairs.iou >= threshold))
+    close = close.where(np.lexsort((close.second, -close.iou, close.first)))
+    nearest = close.where(np.unique(close.first, return_index=True)[1])
+    on_difficult = sample.kinds[nearest.second] == Kind.DIFFICULT
+    excused[nearest.first[on_difficult]] = True
+    claims = nearest.where(~on_difficult)
+    hits[claims.first[np.unique(claims.second, return_index=True)[1]]] = True  # an object's first claim wins
+    return hits, hits | ~excused
 
 
 def _average_precisions(hits: Bools, objects: int) -> tuple[float, float]:

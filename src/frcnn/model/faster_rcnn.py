@@ -11,9 +11,18 @@ from frcnn.model.neck import build_neck
 from frcnn.model.rpn import Rpn
 from frcnn.model.spec import ModelSpec
 from frcnn.model.tapped_backbone import TappedBackbone
-from frcnn.ops.boxes import clip, has_area, take
+from frcnn.ops.boxes import clip, has_area, iou, take
 from frcnn.ops.nms import nms
 from frcnn.structures import padded_side
+
+
+class Candidates(NamedTuple):
+    """What the last NMS chooses from, in the network's pixels."""
+
+    regions: Tensor  # [B, R, 4]: the proposals, best first
+    proposed: Tensor  # [B, R] bool
+    boxes: Tensor  # [B, R, K or 1, 4]
+    scores: Tensor  # [B, R, K]
 
 
 class Predictions(NamedTuple):
@@ -23,6 +32,7 @@ class Predictions(NamedTuple):
     scores: Tensor  # [B, D]
     labels: Tensor  # [B, D] int64, 0..K-1
     valid: Tensor  # [B, D] bool
+    candidates: Candidates
 
 
 class FasterRcnn(nn.Module):
@@ -76,7 +86,9 @@ class FasterRcnn(nn.Module):
         outputs = self.rpn(maps)
         if self.head is None:
             boxes, scores, valid = self.rpn.propose(outputs, sizes, spec.max_detections, None, nms_iou)
-            return Predictions(boxes, scores, torch.zeros_like(valid).long(), valid & (scores >= min_score))
+            candidates = Candidates(boxes, valid, boxes[:, :, None], scores[..., None])
+            labels = torch.zeros_like(valid).long()
+            return Predictions(boxes, scores, labels, valid & (scores >= min_score), candidates)
         selection = (top, None, None) if top else (spec.proposals, spec.candidates, spec.proposal_nms_iou)
         regions, _, proposed = self.rpn.propose(outputs, sizes, *selection)
         logits, deltas = self.head(maps, regions)
@@ -84,9 +96,23 @@ class FasterRcnn(nn.Module):
         # Every region is a candidate for every class: [B, R * K].
         boxes = clip(self.head.coder.decode(deltas, regions[:, :, None]).flatten(1, 2), sizes).view_as(deltas)
         scores = logits.softmax(-1)[..., :classes]
+        candidates = Candidates(regions, proposed, boxes, scores)
         valid = ((scores >= min_score) & proposed[..., None] & has_area(boxes)).flatten(1)
         boxes = boxes.expand(-1, -1, classes, -1).flatten(1, 2)
         labels = torch.arange(classes, device=images.device).expand_as(scores).flatten(1)
         scores = scores.flatten(1)
         places, kept = nms(boxes, scores, valid, nms_iou, spec.max_detections, groups=labels)
-        return Predictions(take(boxes, places), take(scores, places), take(labels, places), kept)
+        boxes, scores, labels = (take(part, places) for part in (boxes, scores, labels))
+        if spec.vote_iou:
+            boxes = _voted(boxes, labels, candidates, spec.vote_iou)
+        return Predictions(boxes, scores, labels, kept, candidates)
+
+
+def _voted(boxes: Tensor, labels: Tensor, candidates: Candidates, least_iou: float) -> Tensor:
+    """Results [B, D, 4], each averaged with the boxes that it beat. All classes share their boxes."""
+    voters, scores = candidates.boxes[:, :, 0], candidates.scores * candidates.proposed[..., None]
+    close = iou(boxes[:, :, None], voters[:, None]) >= least_iou  # [B, D, R]
+    weights = close * take(scores.square().mT, labels)
+    total = weights.sum(2, keepdim=True)
+    with torch.autocast(boxes.device.type, enabled=False):
+        return torch.where(total > 1e-20, weights @ voters / total, boxes)

@@ -29,7 +29,9 @@ def compute_losses(model: FasterRcnn, images: Tensor, truth: Truth, objective: O
     """images: uint8 [B, H, W, 3]."""
     truth, spec = truth.without_padding_values(), model.spec
     maps = model.features(images)
-    with torch.set_grad_enabled(objective.anchors is None):  # drawn anchors get a pass of their own
+    with torch.set_grad_enabled(
+        torch.is_grad_enabled() and not objective.anchors
+    ):  # drawn ones get their own pass
         outputs = model.rpn(maps)
     rpn_class, rpn_box = _rpn_losses(model.rpn, maps, outputs, truth, objective)
     if model.head is None:
@@ -37,7 +39,7 @@ def compute_losses(model: FasterRcnn, images: Tensor, truth: Truth, objective: O
 
     batch, height, width, _ = images.shape
     sizes = torch.stack([truth.boxes.new_full((batch,), side) for side in (width, height)], 1)
-    count = max(objective.proposals, spec.proposals)
+    count = objective.proposals or spec.proposals
     proposals = model.rpn.propose(outputs, sizes, count, objective.candidates, spec.proposal_nms_iou)
     return Losses(rpn_class, rpn_box, *_head_losses(model.head, maps, proposals, truth, objective))
 

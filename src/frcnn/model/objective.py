@@ -16,7 +16,7 @@ class Objective:
     moves_undecided: bool = False
 
     candidates: int | None = None  # as in the spec, but for training
-    proposals: int = 0  # if more than the spec's
+    proposals: int = 0  # 0: the spec's
     regions: int = 128  # drawn in an image
     positive_share: float = 0.5  # of those, at most
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from frcnn.data.tiling import Tiling
 from frcnn.structures import fitted_size
 
 
@@ -17,6 +18,8 @@ class ModelSpec:
     image_size: int = 0  # the long side is resized to this
     short_side: int | None = None  # or less, where the short side would exceed this
     resize: Literal["antialiased", "torchvision", "stretch"] = "antialiased"
+    tile: int | None = None  # if set, images are cut into tiles of this side, and each is resized like that
+    largest_object: float | None = None  # a long side in resized pixels, which tiles overlap by
     pixel_mean: list[float] = field(default_factory=list)  # RGB, on a scale of 0 to 1
     pixel_std: list[float] = field(default_factory=list)
 
@@ -51,6 +54,15 @@ class ModelSpec:
     class_boxes: bool = False  # a box for each class, not one for all
     max_detections: int = 100
     detection_nms_iou: float = 0.5
+    vote_iou: float | None = None  # if set, a result is the weighted mean of the boxes this close to it
+    confidence: float = 0.5  # the lowest score that prediction keeps by default
+
+    def tiling(self, tile: int | None = None) -> Tiling | None:
+        """`tile` replaces the model's own, and 0 means none."""
+        tile = self.tile if tile is None else tile
+        # At another scale the objects' sizes are unknown.
+        largest_object = self.largest_object if tile == self.tile else None
+        return Tiling(tile, self.image_size, largest_object) if tile else None
 
     def input_size(self, width: int, height: int) -> tuple[int, int]:
         """The width and height that an image is resized to."""

@@ -10,7 +10,7 @@ from PIL import Image
 
 from frcnn.data.dataset import Dataset, Kind, Sample, count_by_class
 from frcnn.data.images import load_fitted
-from frcnn.drawing import class_colour, draw_boxes, font_file, sheet
+from frcnn.drawing import class_colour, draw_boxes, font_file, sheet, shortened
 from frcnn.outputs import output_folder, unused_file
 
 _SAMPLE_SIDE = 640
@@ -46,7 +46,7 @@ def _labelled(sample: Sample, classes: list[str]) -> Image.Image:
 
 def _shown(name: str) -> str:
     """Shortened to fit, and with `$` kept from starting a formula."""
-    return (name if len(name) <= 30 else f"{name[:29]}…").replace("$", r"\$")
+    return shortened(name, 30).replace("$", r"\$")
 
 
 def _font(classes: list[str]) -> FontProperties:

@@ -67,14 +67,8 @@ class Measurements:
         """No mosaics where the typical object would seldom fit in a tile."""
         return 0.5 if self._object_side(0.5) < 0.3 else 0
 
-    def proposals(self, least: int) -> int:
-        return max(least, 3 * self.most_objects)
-
     def regions(self, least: int) -> int:
         return max(least, padded_side(2 * self.usual_objects))
-
-    def max_detections(self) -> int:
-        return max(100, 2 * self.most_objects)
 
 
 def _plain_anchors(stride: int) -> Floats:

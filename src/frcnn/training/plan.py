@@ -9,11 +9,13 @@ from frcnn.model.backbone import required_side
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.spec import ModelSpec
 from frcnn.structures import padded_side
+from frcnn.training.cropping import Cropping
 from frcnn.training.measure import Measurements
-from frcnn.weights.presets import PRESETS, Recipe
+from frcnn.weights.presets import PRESETS, Preset, Recipe
 from frcnn.weights.transfer import carry_over, load_vgg_head, preset_spec
 
-_EPOCH_RANGE = (12, 150)
+_ORDINARY_SET = 500  # images
+_FEWEST_EPOCHS, _FEWEST_EPOCHS_ON_A_GPU, _MOST_EPOCHS = 3, 12, 150
 
 
 @dataclass(frozen=True)
@@ -21,30 +23,64 @@ class Plan:
     recipe: Recipe  # with the user's settings
     epochs: int | None  # None when time alone ends the run
     backbone_lr: float
+    image_size: int  # the long side of a training image, or crop, before its random scale
     canvas: tuple[int, int]  # width and height of an augmented picture
     mosaic_share: float
 
 
 def prepare(
-    start: str | FasterRcnn, samples: list[Sample], classes: list[str], settings: TrainSettings
+    start: str | FasterRcnn,
+    samples: list[Sample],
+    classes: list[str],
+    settings: TrainSettings,
+    cropping: Cropping | None = None,
+    on_gpu: bool = False,
 ) -> tuple[FasterRcnn, Plan]:
-    """`start` is a preset's name, or a model to fine-tune."""
-    measured = Measurements(samples)
-    preset = PRESETS[start if isinstance(start, str) else start.spec.preset]
+    """`start` is a preset's name, or a model to fine-tune. With `cropping`, the samples are its crops."""
+    measured, preset = Measurements(samples), preset_of(start)
     recipe = _chosen_recipe(preset.recipe, measured, settings)
+    if cropping:
+        recipe, settings = replace(recipe, augment=True), replace(settings, imgsz=cropping.side)
     if isinstance(start, str):
         model = _new_model(start, classes, measured, settings)
     else:
         model = _adapted_model(start, classes, measured, settings)
+    image_size, proposals = model.spec.image_size, max(recipe.objective.proposals, model.spec.proposals)
+    recipe = replace(recipe, objective=replace(recipe.objective, proposals=proposals))
+    if cropping:
+        model.spec = _tiled(model.spec, cropping, measured)
 
     epochs = settings.epochs
     if epochs is None and settings.time is None:
-        fewest, most = _EPOCH_RANGE
-        epochs = min(max(round(recipe.steps * preset.recipe.batch / len(samples)), fewest), most)
+        epochs = default_epochs(preset.recipe, len(samples), on_gpu)
     # Batch norm makes a backbone tolerate a high rate; the others forget their pretraining at it.
     share = recipe.backbone_lr_share or (0.4 if model.backbone_norms() else 0.15)
-    canvas = measured.canvas(model.spec.image_size)
-    return model, Plan(recipe, epochs, recipe.lr * share, canvas, measured.mosaic_share())
+    canvas = measured.canvas(image_size)
+    return model, Plan(recipe, epochs, recipe.lr * share, image_size, canvas, measured.mosaic_share())
+
+
+def preset_of(start: str | FasterRcnn) -> Preset:
+    return PRESETS[start if isinstance(start, str) else start.spec.preset]
+
+
+def default_epochs(recipe: Recipe, images: int, on_gpu: bool) -> int:
+    """The recipe's steps for an ordinary set; a larger set gets more of them, but fewer for each image."""
+    steps = recipe.steps * max(1, images / _ORDINARY_SET) ** 0.5
+    fewest = _FEWEST_EPOCHS_ON_A_GPU if on_gpu else _FEWEST_EPOCHS
+    return min(max(round(steps * recipe.batch / images), fewest), _MOST_EPOCHS)
+
+
+def _tiled(spec: ModelSpec, cropping: Cropping, measured: Measurements) -> ModelSpec:
+    """A tile is larger than a training crop, and holds more objects."""
+    tiling = cropping.tiling
+    objects = round(measured.most_objects * (tiling.side / cropping.side) ** 2)
+    spec = _with_limits(spec, min(objects, cropping.most_objects))
+    return replace(spec, image_size=tiling.side, tile=tiling.tile, largest_object=tiling.largest_object)
+
+
+def _with_limits(spec: ModelSpec, most_objects: int) -> ModelSpec:
+    proposals = max(PRESETS[spec.preset].spec.proposals, 3 * most_objects)
+    return replace(spec, proposals=proposals, max_detections=max(100, 2 * most_objects))
 
 
 def _chosen_recipe(recipe: Recipe, measured: Measurements, settings: TrainSettings) -> Recipe:
@@ -69,12 +105,12 @@ def _fitted(
     """What changes with the data alike for a new model and a trained one."""
     preset = PRESETS[spec.preset]
     return replace(
-        spec,
+        _with_limits(spec, measured.most_objects),
         classes=classes,
         image_size=settings.imgsz or max(spec.image_size, measured.image_size(preset)),
+        tile=None,
+        largest_object=None,
         short_side=None if settings.imgsz else spec.short_side,
-        proposals=measured.proposals(preset.spec.proposals),
-        max_detections=measured.max_detections(),
     )
 
 

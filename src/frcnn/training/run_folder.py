@@ -1,6 +1,5 @@
 """The files that a training run leaves."""
 
-import csv
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,11 +7,16 @@ from typing import Any
 
 from frcnn.data.dataset import Sample
 from frcnn.data.formats.parsing import read_json, reading
+from frcnn.data.images import load_fitted
+from frcnn.data.loader import Batch
+from frcnn.drawing import draw_boxes, sheet
 from frcnn.errors import FrcnnError
 from frcnn.metrics.scores import Scores
 from frcnn.outputs import output_folder, write_json
+from frcnn.training.history import METRICS
 
-MODEL, CONFIG, METRICS, SPLIT = "best.safetensors", "config.json", "metrics.csv", "split.json"
+MODEL, CONFIG, SPLIT, BATCH = "best.safetensors", "config.json", "split.json", "train-batch.jpg"
+_PICTURES_OF_A_BATCH, _PICTURE_SIDE, _MOST_CAPTIONS = 4, 512, 60
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Run:
     scores: Scores  # of the best model, on the validation split
     epochs: float
     seconds: float
+    report: Path
 
     @property
     def model(self) -> Path:
@@ -31,14 +36,14 @@ class Run:
     def to_dict(self) -> dict[str, Any]:
         """What `frcnn train --json` prints."""
         summary = {"epochs": self.epochs, "seconds": self.seconds, "val": self.scores.to_dict()}
-        return {"folder": str(self.folder), "model": str(self.model), **summary}
+        return {"folder": str(self.folder), "model": str(self.model), "report": str(self.report), **summary}
 
     def __str__(self) -> str:
-        return f"{self.scores}\nThe best model is {self.model}"
+        return f"{self.scores}\nThe best model is {self.model}\nThe report is {self.report}"
 
 
 def require_free(out: Path | None) -> None:
-    for name in (MODEL, CONFIG, METRICS, SPLIT):
+    for name in (MODEL, CONFIG, METRICS, SPLIT, BATCH):
         if out and (out.expanduser() / name).exists():
             raise FrcnnError(f"{out}: it already holds a run's {name}, which is kept; choose another folder")
 
@@ -52,16 +57,21 @@ def start_run(out: Path | None, config: dict[str, Any]) -> Path:
 def release_if_unused(folder: Path) -> None:
     """A run that ended before its first result must not block the next try."""
     if not (folder / MODEL).exists() and not (folder / METRICS).exists():
-        for name in (CONFIG, SPLIT):
+        for name in (CONFIG, SPLIT, BATCH):
             (folder / name).unlink(missing_ok=True)
 
 
-def append_metrics(folder: Path, row: dict[str, float | None]) -> None:
-    with (folder / METRICS).open("a", newline="") as file:
-        writer = csv.writer(file)
-        if not file.tell():
-            writer.writerow(row)
-        writer.writerow("" if value is None else f"{value:.6g}" for value in row.values())
+def save_batch(folder: Path, batch: Batch, classes: list[str]) -> None:
+    """Draws a training batch as the model sees it."""
+    tiles = []
+    for pixels, boxes, labels, valid, _ in zip(
+        batch.images[:_PICTURES_OF_A_BATCH], *batch.truth, strict=False
+    ):
+        image, (width, _) = load_fitted(pixels.numpy(), _PICTURE_SIDE)
+        boxes, labels = boxes[valid].numpy() * (image.width / width), labels[valid].numpy()
+        captions = [classes[label] if len(labels) <= _MOST_CAPTIONS else "" for label in labels]
+        tiles.append(draw_boxes(image, boxes, labels, captions))
+    sheet(tiles, columns=2).save(folder / BATCH, quality=85)
 
 
 def _identity(sample: Sample) -> tuple[str, int]:

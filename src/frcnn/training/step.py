@@ -1,6 +1,6 @@
 """One update of the weights and of their running average. It never waits for the device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
 
@@ -48,8 +48,24 @@ class TrainStep:
 
     def losses(self, batch: Batch) -> Tensor:
         """[4], in the order of `Losses`."""
+        return self._losses(self.model, batch)
+
+    @torch.no_grad()
+    def validation_loss(self, batches: Sequence[Batch]) -> float:
+        """Of the model that is saved. It always draws the same examples, apart from training's draws."""
+        modes = {layer: layer.training for layer in self.average.modules()}
+        with torch.random.fork_rng(
+            [self.device] if self.device.type != "cpu" else [], device_type=self.device.type
+        ):
+            torch.manual_seed(0)
+            losses = [self._losses(self.average.eval(), batch.to(self.device)).sum() for batch in batches]
+        for layer, training in modes.items():
+            layer.training = training
+        return float(torch.stack(losses).mean())
+
+    def _losses(self, model: FasterRcnn, batch: Batch) -> Tensor:
         with autocast(self.device, self.dtype):
-            return torch.stack(compute_losses(self.model, batch.images, batch.truth, self.objective))
+            return torch.stack(compute_losses(model, batch.images, batch.truth, self.objective))
 
     def compile(self) -> None:
         """From now on, each new shape of batch compiles the forward and backward passes."""

@@ -12,16 +12,16 @@ from frcnn.errors import FrcnnError, first_line
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.spec import ModelSpec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # each version so far only adds to the spec, with defaults that describe the older models
 
 
-def save_model(model: FasterRcnn, path: Path) -> None:
+def save_model(model: FasterRcnn, path: Path, spec: ModelSpec | None = None) -> None:
     """Replaces `path` in one step, so an interrupted save leaves the earlier file whole."""
     tensors = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
     metadata = {
         "format": "frcnn",
         "format_version": str(FORMAT_VERSION),
-        "spec": json.dumps(asdict(model.spec)),
+        "spec": json.dumps(asdict(spec or model.spec)),
     }
     partial = path.with_name(f".{path.name}.partial")
     try:
@@ -55,9 +55,9 @@ def load_model(path: Path) -> FasterRcnn:
 def _read_spec(path: Path, metadata: dict[str, str]) -> ModelSpec:
     if metadata.get("format") != "frcnn":
         raise FrcnnError(f"{path}: this safetensors file was not written by frcnn")
-    if (version := metadata.get("format_version")) != str(FORMAT_VERSION):
+    if (version := metadata.get("format_version")) not in [str(n + 1) for n in range(FORMAT_VERSION)]:
         raise FrcnnError(
-            f"{path}: it has format version {version}, and this frcnn reads {FORMAT_VERSION}; upgrade"
+            f"{path}: it has format version {version}, and this frcnn reads up to {FORMAT_VERSION}; upgrade"
         )
     try:
         return ModelSpec(**json.loads(metadata["spec"]))

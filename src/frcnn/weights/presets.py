@@ -89,13 +89,15 @@ _RESNET50_FPN = Preset(
 
 PRESETS = {
     "small": Preset(
-        spec=ModelSpec(backbone="resnet18.tv_in1k", channels=96, head_width=512, proposals=300),
+        spec=ModelSpec(backbone="resnet18.tv_in1k", channels=96, head_width=512, proposals=300, vote_iou=0.6),
         recipe=Recipe(objective=Objective(), batch=4, steps=2000, lr=1e-3, frozen_stride=4),
         image_sizes=(320, 512),
         object_side=24,
     ),
     "base": Preset(
-        spec=ModelSpec(backbone="convnext_tiny.in12k_ft_in1k", channels=192, head_width=1024, proposals=500),
+        spec=ModelSpec(
+            backbone="convnext_tiny.in12k_ft_in1k", channels=192, head_width=1024, proposals=500, vote_iou=0.6
+        ),
         recipe=Recipe(objective=Objective(regions=256), batch=8, steps=3000, lr=5e-4),
         image_sizes=(512, 1024),
         object_side=32,

@@ -1,0 +1,72 @@
+"""Large labelled images cut into small files, which then train like any other images."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from frcnn.console import progress
+from frcnn.data.augment import cut_boxes
+from frcnn.data.dataset import Kind, Sample
+from frcnn.data.large_image import LargeImage
+from frcnn.data.tiling import Level, Tiling, Window, windows
+from frcnn.structures import PADDING_GREY
+from frcnn.threads import map_ahead
+
+_OVERLAP = 1 / 4
+_EMPTY_PER_LABELLED = 0.5  # at most: a survey can be almost all background
+_THREADS = 2  # each holds a decoded image
+
+
+class _Crop(NamedTuple):
+    source: Sample
+    window: Window
+    sample: Sample  # its file is still to be written
+
+
+def cut_crops(
+    samples: Sequence[Sample], tiling: Tiling, side: int, folder: Path, most: int | None = None
+) -> list[Sample]:
+    """Crops with a long side of `side`, at each of the tiling's scales. `most` keeps the first so many."""
+    folder.mkdir(exist_ok=True)
+    crops = [crop for place, s in enumerate(samples) for crop in _crops(s, tiling, side, folder / str(place))]
+    empty = [place for place, crop in enumerate(crops) if not crop.sample.has_objects]
+    allowed = round(_EMPTY_PER_LABELLED * (len(crops) - len(empty)))
+    dropped = set(np.random.default_rng(0).permutation(empty)[allowed:].tolist())
+    crops = [crop for place, crop in enumerate(crops) if place not in dropped][:most]
+
+    def write(own: list[_Crop]) -> None:
+        image = LargeImage(own[0].source.image, tiling.scale)
+        for _, window, sample in own:
+            picture = Image.new("RGB", (sample.width, sample.height), (PADDING_GREY,) * 3)
+            picture.paste(image.region(window.box, window.size))
+            picture.save(sample.image, quality=95, subsampling=0)
+
+    by_image = [list(own) for _, own in groupby(crops, lambda crop: crop.source)]
+    for _ in progress(map_ahead(write, by_image, _THREADS), total=len(by_image), desc="Cutting crops"):
+        pass
+    return [crop.sample for crop in crops]
+
+
+def _crops(source: Sample, tiling: Tiling, side: int, stem: Path) -> Iterator[_Crop]:
+    for depth, level in enumerate(tiling.levels(source.width, source.height)):
+        cuts = windows(source.width, source.height, level.scale, side, _OVERLAP * side, tight=False)
+        for place, window in enumerate(cuts):
+            yield _Crop(source, window, _labelled(source, level, window, side, f"{stem}-{depth}-{place}.jpg"))
+
+
+def _labelled(source: Sample, level: Level, window: Window, side: int, file: str) -> Sample:
+    corner, far = np.reshape(window.box, (2, 2))
+    scaled = (source.boxes - np.tile(corner, 2)) * np.tile(window.size / (far - corner), 2)
+    boxes, visible, mostly_cut = cut_boxes(scaled, window.size)
+    long_sides = (source.boxes[:, 2:] - source.boxes[:, :2]).max(1)
+    of_another_level = (long_sides < level.smallest) | (long_sides > level.largest)
+    kinds = np.where(mostly_cut | of_another_level, Kind.DIFFICULT, source.kinds).astype(np.uint8)
+    boxes = boxes[visible]
+    # A small image is padded, since training would enlarge it.
+    width = window.size[0] if max(window.size) == side else side
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    return Sample(file, width, window.size[1], boxes, source.labels[visible], kinds[visible], areas)

@@ -1,0 +1,127 @@
+"""Which detection found which object, as COCO decides it at IoU 0.5; and precision and recall from that."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from frcnn.data.dataset import Kind, Sample
+from frcnn.metrics.overlaps import Doubles, Pairs, box_areas, touching
+from frcnn.structures import Bools, Detections, Floats, Ints
+
+HIT_IOU, NEAR_IOU = 0.5, 0.1
+CONFIDENCES = np.arange(1, 200) / 200
+# A default outside these would rest on a handful of odd scores.
+_USABLE_CONFIDENCES = (0.05, 0.95)
+
+
+class Boxes(NamedTuple):
+    """The objects or the detections of a whole split, image after image."""
+
+    images: Ints  # [N]: positions among the samples
+    boxes: Floats  # [N, 4]
+    labels: Ints
+    areas: Doubles
+    counted: Bools  # false for a crowd or a difficult object, and for a detection on one
+
+
+class Tally(NamedTuple):
+    """Counts that broadcast against each other."""
+
+    hits: Ints
+    detections: Ints
+    objects: Ints
+
+    @property
+    def precision(self) -> Doubles:
+        """NaN without detections."""
+        return self.hits / np.where(self.detections, self.detections, np.nan)
+
+    @property
+    def recall(self) -> Doubles:
+        """NaN without objects."""
+        return self.hits / np.where(self.objects, self.objects, np.nan)
+
+    @property
+    def f1(self) -> Doubles:
+        return 2 * self.hits / np.maximum(self.detections + self.objects, 1)
+
+    def overall(self) -> "Tally":
+        return Tally(*(part.sum(0) for part in self))
+
+
+@dataclass(frozen=True)
+class Matching:
+    class_count: int
+    objects: Boxes
+    detections: Boxes
+    scores: Floats  # [D]
+    found: Ints  # [D]: the object that each detection found, or -1
+    near: Pairs  # detections and counted objects of any class, from NEAR_IOU on; best detection first
+
+    def tally(self, confidences: Doubles) -> Tally:
+        """Each class at each of the ascending confidences: [K, C]."""
+        passed = np.searchsorted(confidences.astype(np.float32), self.scores, "right")
+
+        def count(mask: Bools) -> Ints:
+            table = np.zeros((self.class_count, len(confidences) + 1), np.int64)
+            np.add.at(table, (self.detections.labels[mask], passed[mask]), 1)
+            return table[:, ::-1].cumsum(1)[:, -2::-1]
+
+        objects = np.bincount(self.objects.labels[self.objects.counted], minlength=self.class_count)
+        return Tally(count(self.found >= 0), count(self.detections.counted), objects[:, None])
+
+    @cached_property
+    def curves(self) -> Tally:
+        return self.tally(CONFIDENCES)
+
+    def best_confidence(self) -> float:
+        """Where F1 over all objects is highest; the middle one, if several tie."""
+        low, high = _USABLE_CONFIDENCES
+        usable = (low <= CONFIDENCES) & (high >= CONFIDENCES)
+        f1 = self.curves.overall().f1[usable]
+        best = CONFIDENCES[usable][f1 == f1.max()]
+        return float(best[len(best) // 2])
+
+
+def match(samples: list[Sample], found: list[Detections], class_count: int) -> Matching:
+    kinds, scores = np.concatenate([s.kinds for s in samples]), np.concatenate([d.scores for d in found])
+    objects = _joined(samples)._replace(areas=np.concatenate([s.areas for s in samples]).astype(float))
+    objects, detections = objects._replace(counted=kinds == Kind.PLAIN), _joined(found)
+    first_rows = [np.cumsum([0, *(len(part.boxes) for part in parts)]) for parts in (found, samples)]
+    by_image = []
+    for sample, own, first_detection, first_object in zip(samples, found, *first_rows, strict=False):
+        pairs = touching(own.boxes, sample.boxes)
+        by_image.append(
+            pairs._replace(first=pairs.first + first_detection, second=pairs.second + first_object)
+        )
+    pairs = Pairs(*map(np.concatenate, zip(*by_image, strict=True)))
+    pairs = pairs.where(np.lexsort((-pairs.iou, pairs.first, -scores[pairs.first])))
+
+    alike, kind = detections.labels[pairs.first] == objects.labels[pairs.second], kinds[pairs.second]
+    reaches = alike & (np.where(kind == Kind.CROWD, pairs.inside, pairs.iou) >= HIT_IOU)
+    hits = pair_off(pairs.where(reaches & (kind == Kind.PLAIN)), len(scores))
+    detections.counted[pairs.first[reaches & (kind != Kind.PLAIN)]] = False
+    detections.counted[hits >= 0] = True
+    near = pairs.where((pairs.iou >= NEAR_IOU) & (kind == Kind.PLAIN))
+    return Matching(class_count, objects, detections, scores, hits, near)
+
+
+def pair_off(pairs: Pairs, count: int) -> Ints:
+    """Takes the pairs in order while both members are free. Returns each first member's partner, or -1."""
+    partners: dict[int, int] = {}
+    taken = set()
+    for first, second in zip(pairs.first.tolist(), pairs.second.tolist(), strict=True):
+        if first not in partners and second not in taken:
+            partners[first] = second
+            taken.add(second)
+    result = np.full(count, -1)
+    result[list(partners)] = list(partners.values())
+    return result
+
+
+def _joined(parts: list[Sample] | list[Detections]) -> Boxes:
+    images = np.repeat(np.arange(len(parts)), [len(part.boxes) for part in parts])
+    boxes, labels = np.concatenate([p.boxes for p in parts]), np.concatenate([p.labels for p in parts])
+    return Boxes(images, boxes, labels, box_areas(boxes), np.ones(len(boxes), bool))

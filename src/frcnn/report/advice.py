@@ -1,0 +1,127 @@
+"""A few sentences on what to try next. Each rule speaks only where its figures are clear, and quotes them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from frcnn.console import counted
+from frcnn.metrics.diagnosis import Miss
+from frcnn.metrics.overlaps import box_areas
+from frcnn.report.cases import Case
+from frcnn.report.subject import Subject
+from frcnn.report.tables import Counts
+
+_ENOUGH = 10  # cases, for a share of them to mean something
+_TINY_SIDE = 20  # in the network's pixels
+_SURE = 0.9
+
+
+def advise(subject: Subject, counts: Counts, mistakes: list[Case]) -> list[str]:
+    sentences = [
+        *_on_training(subject),
+        *_on_size(subject),
+        *_on_classes(subject, counts),
+        *_on_misses(subject, counts),
+        *_on_labels(subject, mistakes),
+    ]
+    if counts.total.objects < 100:
+        sentences.append(
+            f"These figures rest on {counted(counts.total.objects, 'object')}, so small differences mean "
+            "little. More labelled images in this split would make them firmer."
+        )
+    return sentences
+
+
+def _on_training(subject: Subject) -> Iterator[str]:
+    if not subject.run:
+        return
+    history = subject.run.history
+    epochs, aps = (history[name][np.isfinite(history["AP"])] for name in ("epoch", "AP"))
+    if len(aps) < 3:
+        return
+    earlier, peak = int(np.abs(epochs[:-1] - 0.7 * epochs[-1]).argmin()), int(aps.argmax())
+    if aps[-1] < aps[peak] - 0.03:
+        yield (
+            f"Validation AP peaked at {aps[peak]:.3f} in epoch {epochs[peak]:g} and ended at {aps[-1]:.3f}. "
+            "More images are likelier to help than a longer run."
+        )
+    elif aps[-1] > aps[:-1].max() and aps[-1] > aps[earlier] + 0.015:
+        yield (
+            f"Validation AP was still rising, from {aps[earlier]:.3f} in epoch {epochs[earlier]:g} to "
+            f"{aps[-1]:.3f} at the end. Try a longer run, with --time or --epochs."
+        )
+
+
+def _on_size(subject: Subject) -> Iterator[str]:
+    objects, spec, tiling = subject.examination.matching.objects, subject.spec, subject.spec.tiling()
+    scales = np.array(
+        [
+            tiling.scale if tiling else spec.input_size(s.width, s.height)[0] / s.width
+            for s in subject.examination.samples
+        ]
+    )[objects.images]
+    tiny = np.sqrt(box_areas(objects.boxes)) * scales < _TINY_SIDE
+    missed = [subject.diagnosis.missed[objects.counted & group] for group in (tiny, ~tiny)]
+    others = missed[1].mean() if len(missed[1]) else 0
+    if missed[0].sum() >= _ENOUGH and missed[0].mean() > others + 0.15:
+        remedy = "a smaller --tile" if tiling else f"an --imgsz above {spec.image_size}"
+        contrast = f", against {others:.0%} of the others" if len(missed[1]) else ""
+        yield (
+            f"Of the {len(missed[0]):,} objects that the network sees at under {_TINY_SIDE} px, "
+            f"{missed[0].mean():.0%} were missed{contrast}. Try training with {remedy}."
+        )
+
+
+def _on_classes(subject: Subject, counts: Counts) -> Iterator[str]:
+    classes, confusion = subject.examination.classes, subject.diagnosis.confusion[:-1, :-1]
+    taught = _training_boxes(subject)
+    weak = [
+        f"“{own.name}” (AP {own.AP:.2f} from {counted(taught[own.name], 'training box')})"
+        for own in sorted(subject.scores.classes, key=lambda own: own.AP or 0)
+        if own.AP is not None and own.objects >= 3 and own.name in taught
+        if own.AP < 0.75 * subject.scores.AP and taught[own.name] < np.mean(list(taught.values())) / 2
+    ]
+    if weak:
+        yield (
+            f"Label more of {', '.join(weak[:3])}: few examples, and well below the overall AP of "
+            f"{subject.scores.AP:.2f}."
+        )
+    mixed = confusion - np.diag(confusion.diagonal())
+    labelled, detected = np.unravel_index(mixed.argmax(), mixed.shape)
+    if mixed.max() >= max(5, 0.1 * counts.by_class[labelled].objects):
+        yield (
+            f"{mixed.max()} of the {counts.by_class[labelled].objects} “{classes[labelled]}” objects were "
+            f"called “{classes[detected]}”. Check that the two are labelled consistently, and add examples."
+        )
+
+
+def _training_boxes(subject: Subject) -> dict[str, int]:
+    config = subject.run.config if subject.run else {}
+    return dict(zip(subject.spec.classes, config.get("trained_on", {}).get("boxes", []), strict=False))
+
+
+def _on_misses(subject: Subject, counts: Counts) -> Iterator[str]:
+    misses = dict(zip(Miss, counts.total.misses, strict=True))
+    total = sum(misses.values())
+    if misses[Miss.NMS] >= max(_ENOUGH, total / 4):
+        yield (
+            f"NMS removed a good, confident box for {misses[Miss.NMS]} of the {total} missed objects. "
+            "If objects often overlap, try a higher --nms, which also lets more duplicates through."
+        )
+    if misses[Miss.LOW_SCORE] >= max(_ENOUGH, total / 2):
+        yield (
+            f"{misses[Miss.LOW_SCORE]} of the {total} missed objects had a good box with a score under "
+            f"{subject.spec.confidence:g}. Where a miss costs more than a false alarm, use a lower --conf."
+        )
+
+
+def _on_labels(subject: Subject, mistakes: list[Case]) -> Iterator[str]:
+    matching = subject.examination.matching
+    sure = sum(matching.scores[case.detection] >= _SURE for case in mistakes)
+    precision = matching.tally(np.array([_SURE])).overall().precision[0]
+    if sure >= 3 and precision >= 0.8:
+        yield (
+            f"{precision:.0%} of the detections that score {_SURE} or more are right, yet {sure} of them "
+            "have no label, or one of another class. Look through the likely label mistakes: wrong labels "
+            "lower the scores and mislead training."
+        )

@@ -1,0 +1,94 @@
+"""The report's counts, by class and by size, and the CSV files that hold them."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from frcnn.metrics.matching import Boxes
+from frcnn.report.subject import Subject
+from frcnn.structures import Bools
+
+_SIZES = {
+    "small": (0, 32),
+    "medium": (32, 96),
+    "large": (96, np.inf),
+}  # COCO's sides, in the original's pixels
+
+
+class Row(NamedTuple):
+    """Objects are found or missed; detections are found objects or false."""
+
+    name: str
+    objects: int
+    found: int
+    misses: list[int]  # in the order of `Miss`
+    falsehoods: list[int]  # in the order of `Falsehood`
+
+    @property
+    def detections(self) -> int:
+        return self.found + sum(self.falsehoods)
+
+    @property
+    def precision(self) -> float | None:
+        return self.found / self.detections if self.detections else None
+
+    @property
+    def recall(self) -> float | None:
+        return self.found / self.objects if self.objects else None
+
+
+class Counts(NamedTuple):
+    total: Row
+    by_class: list[Row]
+    by_size: list[Row]
+
+
+def size_groups(boxes: Boxes) -> dict[str, Bools]:
+    sides = np.sqrt(boxes.areas.clip(min=0))
+    return {name: boxes.counted & (sides >= low) & (sides < high) for name, (low, high) in _SIZES.items()}
+
+
+def count(subject: Subject) -> Counts:
+    matching, diagnosis = subject.examination.matching, subject.diagnosis
+    objects, detections, missed = matching.objects, matching.detections, diagnosis.missed
+
+    def row(name: str, own_objects: Bools, own_detections: Bools) -> Row:
+        own_objects = own_objects & objects.counted
+        misses = [np.count_nonzero(mask & own_objects) for mask in diagnosis.misses.values()]
+        falsehoods = [np.count_nonzero(mask & own_detections) for mask in diagnosis.falsehoods.values()]
+        counts = map(np.count_nonzero, (own_objects, own_objects & ~missed))
+        return Row(
+            name, int(next(counts)), int(next(counts)), list(map(int, misses)), list(map(int, falsehoods))
+        )
+
+    names, sizes = subject.examination.classes, size_groups(detections)
+    return Counts(
+        row("all", objects.counted, detections.counted),
+        [row(name, objects.labels == k, detections.labels == k) for k, name in enumerate(names)],
+        [row(name, own, sizes[name]) for name, own in size_groups(objects).items()],
+    )
+
+
+def class_rows(subject: Subject, counts: Counts) -> Iterable[Sequence[Any]]:
+    diagnosis = subject.diagnosis
+    kinds = [f"missed_{kind.name.lower()}" for kind in diagnosis.misses]
+    kinds += [f"false_{kind.name.lower()}" for kind in diagnosis.falsehoods]
+    yield ["class", "objects", "found", "detections", "precision", "recall", "AP", "AP50", *kinds]
+    for row, scores in zip(counts.by_class, subject.scores.classes, strict=True):
+        figures = (row.objects, row.found, row.detections, row.precision, row.recall, scores.AP, scores.AP50)
+        yield [row.name, *figures, *row.misses, *row.falsehoods]
+
+
+def write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+    # The mark at the start tells Excel that the file is UTF-8.
+    with path.open("w", newline="", encoding="utf-8-sig", errors="backslashreplace") as file:
+        csv.writer(file).writerows(map(_cell, row) for row in rows)
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"  # or a spreadsheet would run it as a formula
+    return round(value, 4) if isinstance(value, float) else value
