@@ -173,6 +173,24 @@ def test_a_model_remembers_its_tiles(trained, sheets, tmp_path, cli):
     assert (done.status, done.json()["width"]) == (1, 640)
 
 
+def test_an_image_without_detections_has_an_empty_result(trained):
+    found = Detector(trained.model, "cpu").predict(Image.new("RGB", (500, 90)), conf=1, tile=128)
+    assert (found.boxes.shape, found.width) == ((0, 4), 500)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"tile": 1000, "imgsz": 1024}, {"tile": 300}, {"tile": 2000, "imgsz": 2048}]
+)
+def test_an_object_that_fills_its_image_is_still_trained_on(settings, tmp_path):
+    Image.new("RGB", (1000, 1000)).save(tmp_path / "a.png")
+    samples = [sample([[20, 20, 990, 990]], (1000, 1000), str(tmp_path / "a.png"))]
+    tiling, side, _ = choose_cropping(
+        PRESETS["small"].spec, PRESETS["small"], samples, TrainSettings(**settings)
+    )
+    crops = cut_crops(samples, tiling, side, tmp_path)
+    assert any(crop.has_objects and crop.boxes.min() > 0 and crop.boxes.max() < side for crop in crops)
+
+
 def test_a_large_image_with_small_objects_is_tiled_unasked(tmp_path, capsys):
     Image.new("RGB", (2000, 300)).save(
         write(tmp_path / "set/a.txt", "0 0.5 0.5 0.01 0.06").with_suffix(".png")

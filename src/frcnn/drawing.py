@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from frcnn.console import log
@@ -40,7 +41,10 @@ def class_colour(label: int) -> Colour:
 def draw_boxes(image: Image.Image, boxes: Floats, labels: Ints, captions: Sequence[str]) -> Image.Image:
     """Draws on `image` itself, and returns it. Earlier captions lie on top."""
     marks = map(Mark, boxes.tolist(), map(class_colour, labels.tolist()), captions)
-    return draw_marks(image, list(marks), max(11, round(max(image.size) / 52)))
+    # Text follows the image's size, but not so far that it buries small objects.
+    object_side = float(np.median((boxes[:, 2:] - boxes[:, :2]).max(1))) if len(boxes) else 0
+    text_size = max(11, min(max(image.size) / 52, max(object_side / 3, 28)))
+    return draw_marks(image, list(marks), round(text_size))
 
 
 def draw_marks(image: Image.Image, marks: Sequence[Mark], text_size: int) -> Image.Image:

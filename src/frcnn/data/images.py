@@ -62,7 +62,10 @@ def load_fitted(source: ImageLike, fit: int | Sizing | None) -> tuple[Image.Imag
         size = fit(*stored) if callable(fit) else fitted_size(*stored, fit) if fit else stored
         # A JPEG can be decoded at a fraction of its size; twice the target keeps the result nearly the same.
         drafted = image.draft(None, (2 * size[0], 2 * size[1])) if image is not source else None
-        result = as_rgb(image).resize(size, Image.Resampling.BILINEAR, drafted[1] if drafted else None)
+        image.load()
+        result = as_rgb(image)
+        if result is source or size != stored:  # else a very large image would be held twice
+            result = result.resize(size, Image.Resampling.BILINEAR, drafted[1] if drafted else None)
     return upright(result, orientation), swapped(stored, orientation)
 
 

@@ -16,6 +16,7 @@ from frcnn.structures import Box, padded_side
 
 _LEVEL_STEP = 3
 _MOST_OVERLAP = 1 / 4  # of a tile
+CROP_SHARE = 1 / 2  # of a tile, that a training crop spans at least where objects are large
 # Two levels both take the objects of about the overlap's size, lest one fall between them.
 _LEVEL_MARGIN = 1.4
 
@@ -50,10 +51,16 @@ class Tiling:
     def levels(self, width: int, height: int) -> Iterator[Level]:
         """Finest first."""
         scale, smallest, whole = self.scale, 0.0, self.side / max(width, height)
-        largest_object = (self.largest_object or math.inf) / self.scale
-        while scale > whole * 1.001 and (held := self.overlap / scale) < largest_object:
+        largest_object = min((self.largest_object or math.inf) / self.scale, max(width, height))
+        while True:
+            # Without seams, an object need only fit a training crop, if the model learned from those.
+            seamless, crop = scale <= whole * 1.001, self.side * (CROP_SHARE if self.largest_object else 1)
+            held = (crop if seamless else self.overlap) / scale
+            if held * 1.002 >= largest_object:
+                break
             yield Level(scale, smallest, held * _LEVEL_MARGIN)
-            scale, smallest = max(scale / _LEVEL_STEP, whole), held / _LEVEL_MARGIN
+            scale = whole * CROP_SHARE if seamless else max(scale / _LEVEL_STEP, whole)
+            smallest = held / _LEVEL_MARGIN
         yield Level(scale, smallest, math.inf)
 
 

@@ -33,9 +33,9 @@ def prepare_image(spec: ModelSpec, source: ImageLike) -> Prepared:
     image, original = load_fitted(source, spec.input_size if spec.resize == "antialiased" else None)
     width, height = spec.input_size(*original)
     values = np.asarray(image)
-    if spec.resize == "torchvision":  # it rounds nothing
+    if image.size != (width, height) and spec.resize == "torchvision":  # it rounds nothing
         values = _interpolated(values, width, height, "bilinear")
-    elif spec.resize == "stretch":  # as OpenCV's INTER_CUBIC
+    elif image.size != (width, height):  # stretched, as by OpenCV's INTER_CUBIC
         values = _interpolated(values, width, height, "bicubic").round().clip(0, 255)
     return Prepared(_padded(spec, values), (width, height), (0, 0, *original), file_of(source))
 
@@ -49,10 +49,12 @@ def file_of(source: ImageLike) -> str | None:
 
 
 def _padded(spec: ModelSpec, values: NDArray[Any]) -> NDArray[Any]:
+    height, width, _ = values.shape
+    if (padded_side(height), padded_side(width)) == (height, width):
+        return values
     fill: NDArray[Any] = np.full(3, PADDING_GREY, np.uint8)
     if spec.resize == "torchvision":  # it pads with zero after normalising
         fill = 255 * np.array(spec.pixel_mean, np.float32)
-    height, width, _ = values.shape
     pixels = np.empty((padded_side(height), padded_side(width), 3), fill.dtype)
     pixels[:height, :width], pixels[height:], pixels[:, width:] = values, fill, fill
     return pixels

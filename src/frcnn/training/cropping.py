@@ -1,13 +1,12 @@
 """Decides whether a set is trained on in crops, and at what scale."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from frcnn.config import TrainSettings
 from frcnn.data.dataset import Kind, Sample
-from frcnn.data.tiling import Tiling
+from frcnn.data.tiling import CROP_SHARE, Tiling
 from frcnn.model.backbone import required_side
 from frcnn.model.spec import ModelSpec
 from frcnn.structures import padded_side
@@ -15,6 +14,7 @@ from frcnn.weights.presets import PRESETS, Preset
 
 _LARGEST_TILE = 1024  # in the network's pixels
 _LEAST_GAIN = 1.5  # in scale: for less, tiles are not worth their cost
+_LARGEST_TYPICAL = 3  # times the target size: a few specks must not set the scale for all
 _UNSEEN_GROWTH = 1.2  # new images may hold larger objects than training's
 
 
@@ -24,47 +24,53 @@ class Cropping(NamedTuple):
     most_objects: int  # in a whole image
 
 
+class _Objects:
+    """The training objects, in the originals' pixels."""
+
+    def __init__(self, samples: list[Sample]) -> None:
+        sizes = [(s.boxes[:, 2:] - s.boxes[:, :2])[s.kinds == Kind.PLAIN] for s in samples]
+        self.image_sides = np.repeat([max(s.width, s.height) for s in samples], list(map(len, sizes)))
+        self.sides = np.sqrt(np.concatenate(sizes).prod(1))
+        self.largest = _UNSEEN_GROWTH * float(np.concatenate(sizes).max())
+
+    def scale_for(self, preset: Preset) -> float:
+        small, typical = np.quantile(self.sides, [0.05, 0.5])
+        return float(min(1, preset.object_side / small, _LARGEST_TYPICAL * preset.object_side / typical))
+
+    def need_tiles(self, preset: Preset) -> bool:
+        whole_scales = preset.image_sizes[1] / self.image_sides
+        too_small = np.median(self.sides * whole_scales) < preset.object_side
+        return bool(too_small and self.scale_for(preset) >= _LEAST_GAIN * np.median(whole_scales))
+
+    def crop_side(self, preset: Preset, scale: float) -> int:
+        return padded_side(float(np.clip(2 * self.largest * scale, *preset.image_sizes)))
+
+
 def choose_cropping(
     start: ModelSpec, preset: Preset, samples: list[Sample], settings: TrainSettings
 ) -> Cropping | None:
     """`start` is the preset's spec or a trained model's. None means that images are resized whole."""
-    if settings.tile == 0:
+    objects, tile = _Objects(samples), settings.tile or start.tile
+    if settings.tile == 0 or not (tile or (not settings.imgsz and objects.need_tiles(preset))):
         return None
-    sizes = np.concatenate([(s.boxes[:, 2:] - s.boxes[:, :2])[s.kinds == Kind.PLAIN] for s in samples])
-    long_sides = np.concatenate(
-        [np.full((s.kinds == Kind.PLAIN).sum(), max(s.width, s.height)) for s in samples]
-    )
-    sides, tile = np.sqrt(sizes.prod(1)), settings.tile or start.tile
-    guide = preset if preset.object_side else PRESETS["base"]  # the reference presets have no such rules
-    scale = min(1, guide.object_side / float(np.quantile(sides, 0.05)))
-    if not tile:
-        whole_scales = preset.image_sizes[1] / long_sides
-        too_small = np.median(sides * whole_scales) < preset.object_side
-        if settings.imgsz or not too_small or scale < _LEAST_GAIN * np.median(whole_scales):
-            return None
-
-    largest = _UNSEEN_GROWTH * float(sizes.max())
-
-    def crop_side(scale: float) -> int:
-        return padded_side(float(np.clip(2 * largest * scale, *guide.image_sizes)))
-
+    preset = preset if preset.object_side else PRESETS["base"]  # the reference presets have no such rules
+    scale, one_size = objects.scale_for(preset), _runs_at_one_size(start, settings)
     if settings.imgsz:
         side = settings.imgsz
     elif start.backbone_side or (start.tile and not settings.tile):
         side = start.image_size
-    elif tile:
-        side = padded_side(float(np.clip(tile * scale, guide.image_sizes[0], _LARGEST_TILE)))
     else:
-        side = min(2 * crop_side(scale), _LARGEST_TILE)
-    # A backbone that runs at one size pads every crop to a tile.
-    one_size = start.backbone_side or (
-        not start.classes
-        and not start.backbone_taps
-        and required_side(settings.backbone or start.backbone, side)
-    )
-    if one_size and not (settings.imgsz or tile or start.backbone_side):
-        side = crop_side(scale)
-    tiling = Tiling(tile or round(side / scale), side, None)
-    tiling = replace(tiling, largest_object=round(largest * tiling.scale, 1))
-    crop = side if one_size else min(side, crop_side(tiling.scale))
-    return Cropping(tiling, crop, max(len(sample.boxes) for sample in samples))
+        wanted = tile * scale if tile else objects.crop_side(preset, scale) / (1 if one_size else CROP_SHARE)
+        side = padded_side(min(max(wanted, preset.image_sizes[0]), _LARGEST_TILE))
+    tile = tile or round(side / scale)
+    largest = objects.largest * side / tile
+    crop = max(objects.crop_side(preset, side / tile), padded_side(min(CROP_SHARE * side, 2 * largest)))
+    tiling = Tiling(tile, side, round(largest, 1))
+    return Cropping(tiling, side if one_size else min(side, crop), max(len(s.boxes) for s in samples))
+
+
+def _runs_at_one_size(start: ModelSpec, settings: TrainSettings) -> bool:
+    """Such a backbone would pad every crop to a tile."""
+    if start.classes or not settings.backbone or start.backbone_taps:
+        return bool(start.backbone_side)
+    return required_side(settings.backbone, _LARGEST_TILE // 4) is not None

@@ -108,6 +108,7 @@ def _fitted(
         _with_limits(spec, measured.most_objects),
         classes=classes,
         image_size=settings.imgsz or max(spec.image_size, measured.image_size(preset)),
+        vote_iou=preset.spec.vote_iou,
         tile=None,
         largest_object=None,
         short_side=None if settings.imgsz else spec.short_side,

@@ -61,6 +61,7 @@ def train(
             "plan": asdict(plan),
         }
         config |= {"model": asdict(model.spec), **environment(hardware.device, hardware.precision)}
+        del config["model"]["confidence"]  # validation finds it later
         config["trained_on"] = {
             "images": len(training),
             "boxes": count_by_class(training, len(dataset.classes)),
@@ -87,6 +88,8 @@ def _pictures(
         return Pictures(training, validation, few)
     tiling, side, _ = cropping
     crops = cut_crops(training, tiling, side, scratch / "train")
+    if not crops:
+        raise FrcnnError(f"no object fits in a crop of tiles of {tiling.tile} px; raise tile, or set it to 0")
     log.info(
         f"The images are not resized whole: training uses {counted(len(crops), 'crop')} at "
         f"{tiling.scale:.0%} of full size, and prediction uses overlapping tiles of {tiling.tile} px "

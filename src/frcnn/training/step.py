@@ -61,7 +61,7 @@ class TrainStep:
             losses = [self._losses(self.average.eval(), batch.to(self.device)).sum() for batch in batches]
         for layer, training in modes.items():
             layer.training = training
-        return float(torch.stack(losses).mean())
+        return float(torch.stack(losses).mean()) if losses else torch.nan
 
     def _losses(self, model: FasterRcnn, batch: Batch) -> Tensor:
         with autocast(self.device, self.dtype):
