@@ -45,7 +45,7 @@ def test_boxes_are_in_the_pixels_of_the_original(detector):
 
 def test_an_image_scores_the_same_whatever_shares_its_batch(detector, picture, monkeypatch):
     alone = detector.predict(picture, conf=0.1)
-    monkeypatch.setattr(detector._predictor, "batch_size", 8)
+    monkeypatch.setattr(detector._predictor.network, "batch_size", 8)
     others = [Image.new("RGB", size, "white") for size in ((50, 300), (160, 128), (1, 1), (900, 2))]
     together = detector.predict([*others[:2], picture, *others[2:]], conf=0.1)
     assert [found.width for found in together] == [50, 160, 160, 1, 900]

@@ -72,12 +72,12 @@ def test_the_rpn_at_some_anchors_gives_the_values_and_gradients_of_the_whole_pas
 
 def test_a_result_is_the_mean_of_the_close_boxes_by_their_squared_scores():
     sizes = torch.tensor([[128.0, 96]] * 2)
-    plain, voted = (tiny_model(vote_iou=least).eval()(images(), sizes, 0.0) for least in (None, 0.5))
+    plain, voted = (tiny_model(vote_iou=least).eval()(images(), sizes, 0.0) for least in (None, 0.2))
     assert torch.equal(plain.scores, voted.scores)
     assert not torch.allclose(plain.boxes, voted.boxes)
     _, proposed, boxes, scores = (part[1] for part in plain.candidates)
     for box, label, result in zip(plain.boxes[1], plain.labels[1], voted.boxes[1], strict=True):
-        weights = scores[:, label] ** 2 * (proposed & (iou(box, boxes[:, 0]) >= 0.5))
+        weights = scores[:, label] ** 2 * (proposed & (iou(box, boxes[:, 0]) >= 0.2))
         torch.testing.assert_close(result, weights @ boxes[:, 0] / weights.sum())
 
 

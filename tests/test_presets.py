@@ -111,7 +111,7 @@ def test_nms_and_top_change_what_is_kept(trained, shapes):
     detector, image = Detector(trained.model, "cpu"), shapes / "val/images/val-000.jpg"
     counts = [len(detector.predict(image, conf=0.05, nms=nms)) for nms in (0, None, 1)]
     assert counts[0] < counts[1] < counts[2]
-    assert len(np.unique(detector.predict(image, conf=0, nms=1, top=3).boxes, axis=0)) == 3
+    assert len(detector.predict(image, conf=0, nms=1, top=3)) == 3 * len(detector.classes)
 
 
 def test_val_writes_the_devkits_files(cli, trained, shapes, tmp_path):

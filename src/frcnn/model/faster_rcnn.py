@@ -104,7 +104,7 @@ class FasterRcnn(nn.Module):
         places, kept = nms(boxes, scores, valid, nms_iou, spec.max_detections, groups=labels)
         boxes, scores, labels = (take(part, places) for part in (boxes, scores, labels))
         if spec.vote_iou:
-            boxes = _voted(boxes, labels, candidates, spec.vote_iou)
+            boxes = clip(_voted(boxes, labels, candidates, spec.vote_iou), sizes)  # a mean can round outwards
         return Predictions(boxes, scores, labels, kept, candidates)
 
 
