@@ -1,6 +1,8 @@
 """Large images: where they are cut, what training sees, and how the tiles' detections are joined."""
 
 import json
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,6 +105,8 @@ def test_crops_keep_their_boxes_on_their_objects_and_few_are_empty(tmp_path):
         for x1, y1, x2, y2 in crop.boxes.round().astype(int):
             red[max(y1 - 1, 0) : y2 + 1, max(x1 - 1, 0) : x2 + 1] = False
         assert not red.any()
+    late = cut_crops([source, replace(source)], Tiling(512, 256, 360), 192, tmp_path / "late", deadline=0)
+    assert {Path(crop.image).name[0] for crop in late} == {"0"}
     taught = np.vstack([crop.boxes[crop.kinds == Kind.PLAIN] for crop in crops])
     # The large object is taught where it is small enough for a tile's overlap.
     assert 30 < (taught[:, 2] - taught[:, 0]).max() < 64

@@ -1,14 +1,18 @@
 """Large labelled images cut into small files, which then train like any other images."""
 
+import math
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from itertools import groupby
 from pathlib import Path
+from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from PIL import Image
 
-from frcnn.console import progress
+from frcnn.console import log, progress
 from frcnn.data.augment import cut_boxes
 from frcnn.data.dataset import Kind, Sample
 from frcnn.data.large_image import LargeImage
@@ -18,7 +22,7 @@ from frcnn.threads import map_ahead
 
 _OVERLAP = 1 / 4
 _EMPTY_PER_LABELLED = 0.5  # at most: a survey can be almost all background
-_THREADS = 2  # each holds a decoded image
+_PIXELS_AT_ONCE = 300_000_000  # each thread holds a decoded image
 
 
 class _Crop(NamedTuple):
@@ -28,9 +32,17 @@ class _Crop(NamedTuple):
 
 
 def cut_crops(
-    samples: Sequence[Sample], tiling: Tiling, side: int, folder: Path, most: int | None = None
+    samples: Sequence[Sample],
+    tiling: Tiling,
+    side: int,
+    folder: Path,
+    most: int | None = None,
+    deadline: float = math.inf,
 ) -> list[Sample]:
-    """Crops with a long side of `side`, at each of the tiling's scales. `most` keeps the first so many."""
+    """Crops with a long side of `side`, at each of the tiling's scales.
+
+    `most` keeps the first so many. At `deadline`, the images not yet cut are left out.
+    """
     folder.mkdir(exist_ok=True)
     crops = [crop for place, s in enumerate(samples) for crop in _crops(s, tiling, side, folder / str(place))]
     empty = [place for place, crop in enumerate(crops) if not crop.sample.has_objects]
@@ -38,17 +50,25 @@ def cut_crops(
     dropped = set(np.random.default_rng(0).permutation(empty)[allowed:].tolist())
     crops = [crop for place, crop in enumerate(crops) if place not in dropped][:most]
 
-    def write(own: list[_Crop]) -> None:
+    def write(own: list[_Crop]) -> list[Sample]:
         image = LargeImage(own[0].source.image, tiling.scale)
         for _, window, sample in own:
             picture = Image.new("RGB", (sample.width, sample.height), (PADDING_GREY,) * 3)
             picture.paste(image.region(window.box, window.size))
             picture.save(sample.image, quality=95, subsampling=0)
+        return [crop.sample for crop in own]
 
     by_image = [list(own) for _, own in groupby(crops, lambda crop: crop.source)]
-    for _ in progress(map_ahead(write, by_image, _THREADS), total=len(by_image), desc="Cutting crops"):
-        pass
-    return [crop.sample for crop in crops]
+    pixels = max(sample.width * sample.height for sample in samples)
+    threads = int(np.clip(_PIXELS_AT_ONCE // pixels, 1, torch.get_num_threads()))
+    written: list[Sample] = []
+    with closing(map_ahead(write, by_image, threads)) as results:
+        for done, own in enumerate(progress(results, total=len(by_image), desc="Cutting crops"), 1):
+            written += own
+            if monotonic() > deadline and done < len(by_image) and any(crop.has_objects for crop in written):
+                log.warning(f"To keep to the time, training uses {done} of {len(by_image)} images")
+                break
+    return written
 
 
 def _crops(source: Sample, tiling: Tiling, side: int, stem: Path) -> Iterator[_Crop]:

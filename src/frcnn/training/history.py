@@ -42,7 +42,6 @@ class History:
     def columns(self) -> Columns:
         """NaN where a cell is empty."""
         with (self.folder / METRICS).open(newline="", encoding="utf-8-sig") as file:
-            names, *rows = csv.reader(file)
-        return {
-            name: np.array([float(row[place] or "nan") for row in rows]) for place, name in enumerate(names)
-        }
+            rows = list(csv.DictReader(file))
+        names = ["epoch", "AP", *rows[0]]  # without the first two, the file is not a run's
+        return {name: np.array([float(row[name] or "nan") for row in rows]) for name in names}

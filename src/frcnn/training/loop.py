@@ -32,8 +32,8 @@ _SECONDS_THAT_REPAY_COMPILING = 480
 # The speed is taken between these steps: the first ones also pay for warming up.
 _TIMED_STEPS = (5, 15)
 _VALIDATION_SHARE = 0.1
-# The report and the exit. The report's galleries also decode some validation images.
-_SECONDS_TO_FINISH, _SECONDS_A_PIXEL, _IMAGES_IN_GALLERIES = 3.5, 5e-9, 150
+# The report's galleries draw cases of each class, and decode some validation images for them.
+_SECONDS_TO_FINISH, _SECONDS_A_CLASS, _SECONDS_A_PIXEL, _IMAGES_IN_GALLERIES = 3.5, 0.05, 5e-9, 150
 
 
 class Pictures(NamedTuple):
@@ -77,11 +77,10 @@ class Loop:
             plain.example(index, np.random.default_rng(0), False) for index in range(len(plain.samples))
         )
         self.loss_batches = [collate([example]) for example in examples]
-        pixels = float(np.mean([sample.width * sample.height for sample in pictures.validation]))
+        self.pixels = float(np.mean([sample.width * sample.height for sample in pictures.validation]))
         tiling = spec.tiling()
-        cost = 1.5 * pixels * tiling.scale**2 / plan.image_size**2 if tiling else 1  # tiles overlap
+        cost = 1.5 * self.pixels * tiling.scale**2 / plan.image_size**2 if tiling else 1  # tiles overlap
         self.validate = Validator(pictures.validation, folder / run_folder.MODEL, budget, dtype, cost)
-        self.seconds_a_picture = _SECONDS_A_PIXEL * pixels
 
         steps = plan.epochs and plan.epochs * self.loader.steps_per_epoch
         self.schedule = Schedule(steps, budget and started + budget)
@@ -95,9 +94,7 @@ class Loop:
             progress(total=1, bar_format=layout, smoothing=0.02) as bar,
         ):
             while not schedule.finished:
-                pictures = min(len(self.validate.samples), _IMAGES_IN_GALLERIES)
-                schedule.reserve = 1.25 * self.validate.seconds + _SECONDS_TO_FINISH
-                schedule.reserve += pictures * self.seconds_a_picture
+                schedule.reserve = self._seconds_to_finish()
                 schedule.resume()
                 began, losses = monotonic(), []
                 for batch in islice(batches, loader.steps_per_epoch):
@@ -167,11 +164,24 @@ class Loop:
         if self.schedule.finished or (room and self.validate.is_due(trained)):
             scores = self.validate(self.step.average, trained)
             row |= {"AP": scores.AP, "AP50": scores.AP50, "AP75": scores.AP75}
-            row["val_loss"] = self.step.validation_loss(self.loss_batches)
+            row["val_loss"] = self._validation_loss()
             log.info(f"{line}  val AP {scores.AP:.3f}  AP50 {scores.AP50:.3f}")
         elif skipped:
             log.warning(line)
         self.history.append(self.schedule.step, row)
+
+    def _validation_loss(self) -> float:
+        """On few enough pictures to add little to a validation, whose time it counts towards."""
+        began, count = monotonic(), max(2, round(self.validate.cost * len(self.validate.samples) / 4))
+        loss = self.step.validation_loss(self.loss_batches[:count])
+        self.validate.seconds += monotonic() - began
+        return loss
+
+    def _seconds_to_finish(self) -> float:
+        """The last validation, the report and the exit."""
+        decoded = min(len(self.validate.samples), _IMAGES_IN_GALLERIES) * self.pixels
+        report = _SECONDS_A_CLASS * len(self.classes) + _SECONDS_A_PIXEL * decoded
+        return 1.25 * self.validate.seconds + _SECONDS_TO_FINISH + report
 
     def _epochs(self) -> float:
         return round(self.schedule.step / self.loader.steps_per_epoch, 2)

@@ -1,5 +1,6 @@
 """From a dataset and settings to a finished run: what is trained on, by what plan, into which folder."""
 
+import math
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -7,7 +8,7 @@ from typing import Any
 
 import torch
 
-from frcnn.config import TrainSettings
+from frcnn.config import TrainSettings, seconds
 from frcnn.console import counted, log
 from frcnn.data.crops import cut_crops
 from frcnn.data.dataset import Dataset, Sample, count_by_class
@@ -25,6 +26,7 @@ from frcnn.training.plan import Plan, prepare, preset_of
 from frcnn.training.validation import shuffled
 
 _PICTURES_FOR_THE_LOSS = 16
+_SHARE_FOR_CUTTING = 0.25  # of the time given, at most
 
 
 def train(
@@ -47,7 +49,8 @@ def train(
         preset.spec if isinstance(start, str) else start.spec, preset, training, settings
     )
     with TemporaryDirectory(prefix="frcnn-crops-") as scratch:
-        pictures = _pictures(training, shuffled(validation), cropping, Path(scratch))
+        deadline = started + _SHARE_FOR_CUTTING * seconds(settings.time) if settings.time else math.inf
+        pictures = _pictures(training, shuffled(validation), cropping, Path(scratch), deadline)
         torch.manual_seed(settings.seed)
         on_gpu = hardware.device.type != "cpu"
         model, plan = prepare(start, pictures.training, dataset.classes, settings, cropping, on_gpu)
@@ -81,13 +84,17 @@ def train(
 
 
 def _pictures(
-    training: list[Sample], validation: list[Sample], cropping: Cropping | None, scratch: Path
+    training: list[Sample],
+    validation: list[Sample],
+    cropping: Cropping | None,
+    scratch: Path,
+    deadline: float,
 ) -> Pictures:
     few = validation[:_PICTURES_FOR_THE_LOSS]
     if not cropping:
         return Pictures(training, validation, few)
     tiling, side, _ = cropping
-    crops = cut_crops(training, tiling, side, scratch / "train")
+    crops = cut_crops(shuffled(training), tiling, side, scratch / "train", deadline=deadline)
     if not crops:
         raise FrcnnError(f"no object fits in a crop of tiles of {tiling.tile} px; raise tile, or set it to 0")
     log.info(
