@@ -14,4 +14,7 @@ def collector_paused() -> Iterator[None]:
         yield
     finally:
         if collecting:
+            if not gc.get_freeze_count():  # the two calls make the new objects old without visiting them
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()
