@@ -136,7 +136,7 @@ def test_removed_and_swapped_labels_lead_the_mistakes():
     ]
     subject = subject_of(samples, found)
     _, *rows = cases.mistake_rows(subject, cases.label_mistakes(subject))
-    assert [row[:3] for row in rows] == [["x/b.jpg", "", "a"], ["y/c.jpg", "a", "c"], ["x/a.jpg", "", "b"]]
+    assert [row[:3] for row in rows] == [["y/c.jpg", "a", "c"], ["x/b.jpg", "", "a"], ["x/a.jpg", "", "b"]]
 
 
 @pytest.fixture(scope="module")

@@ -31,12 +31,14 @@ class Gallery(NamedTuple):
 
 
 def label_mistakes(subject: Subject) -> list[Case]:
-    """Detections that the labels lack or contradict, surest first."""
-    diagnosis = subject.diagnosis
-    return [
-        _case(subject, diagnosis.contradicted[row], row)
-        for row in _surest_first(subject, diagnosis.unlabelled | (diagnosis.contradicted >= 0))
-    ]
+    """Detections that the labels lack or contradict, likeliest first."""
+    diagnosis, examination = subject.diagnosis, subject.examination
+    rows = _surest_first(subject, diagnosis.unlabelled | (diagnosis.contradicted >= 0))
+    scores, objects = examination.matching.scores[rows], diagnosis.contradicted[rows]
+    # Where there is a label, the question is only which of the two classes it is.
+    against = np.where(objects >= 0, examination.evidence.best_score[objects].clip(min=0), 1 - scores)
+    order = np.argsort(against / scores, kind="stable")
+    return [_case(subject, objects[place], rows[place]) for place in order]
 
 
 def mistake_rows(subject: Subject, mistakes: list[Case]) -> Iterable[Sequence[Any]]:
