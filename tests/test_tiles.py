@@ -153,9 +153,9 @@ def sheets(shapes, tmp_path_factory):
 
 def test_a_model_trained_on_whole_images_predicts_in_tiles_on_request(trained, shapes, sheets):
     detector = Detector(trained.model, "cpu")
-    plain = detector.val(shapes, split="test").AP50
-    assert plain / 3 > detector.val(sheets, split="test").AP50
-    assert plain * 0.7 < detector.val(sheets, split="test", tile=160).AP50
+    plain = detector.val(shapes, split="train").AP50  # the other splits make only one sheet each
+    assert plain / 3 > detector.val(sheets, split="train").AP50
+    assert plain * 0.7 < detector.val(sheets, split="train", tile=160).AP50
 
 
 def test_a_model_remembers_its_tiles(trained, sheets, tmp_path, cli):

@@ -16,6 +16,7 @@ from frcnn.structures import Box, padded_side
 
 _LEVEL_STEP = 3
 _MOST_OVERLAP = 1 / 4  # of a tile
+_BLIND_OVERLAP = 1 / 3  # for a model that did not train on the coarser levels, and is weak there
 CROP_SHARE = 1 / 2  # of a tile, that a training crop spans at least where objects are large
 # Two levels both take the objects of about the overlap's size, lest one fall between them.
 _LEVEL_MARGIN = 1.4
@@ -46,7 +47,9 @@ class Tiling:
 
     @property
     def overlap(self) -> float:
-        return min(self.largest_object or math.inf, _MOST_OVERLAP * self.side)
+        if self.largest_object is None:
+            return _BLIND_OVERLAP * self.side
+        return min(self.largest_object, _MOST_OVERLAP * self.side)
 
     def levels(self, width: int, height: int) -> Iterator[Level]:
         """Finest first."""
