@@ -72,6 +72,14 @@ def test_val_writes_a_report_and_overwrites_nothing(trained, shapes, cli, tmp_pa
     assert "does not say where its objects were lost" in cli("val", "r.json", shapes, "--out", "x").err
 
 
+def test_a_rewritten_metrics_file_costs_only_the_curves(trained, shapes, cli, tmp_path):
+    folder = shutil.copytree(trained.folder, tmp_path / "run")
+    (folder / "metrics.csv").write_text((folder / "metrics.csv").read_text().replace(",", ";"))
+    done = cli("val", folder, shapes, "--out", tmp_path / "out")
+    assert (done.status, "metrics.csv: an entry has no 'epoch'" in done.err) == (0, True)
+    assert 'id="learning"' not in (tmp_path / "out/report.html").read_text()
+
+
 def subject_of(samples, results, history=None, taught=(), **spec):
     examination = examine(samples, CLASSES, results)
     spec = replace(PRESETS["small"].spec, classes=CLASSES, image_size=500, **spec)

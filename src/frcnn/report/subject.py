@@ -6,8 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from frcnn.console import log
 from frcnn.data.dataset import Dataset
 from frcnn.data.formats.parsing import read_json, reading
+from frcnn.errors import FrcnnError
 from frcnn.metrics.diagnosis import Diagnosis, diagnose
 from frcnn.metrics.examination import Examination
 from frcnn.metrics.scores import Scores
@@ -31,9 +33,13 @@ def find_run(model: Path | None) -> RunRecord | None:
     )
     if not (config.is_file() and metrics.is_file()):
         return None
-    with reading(str(metrics)):
-        history = History(model.parent).columns()
-    return RunRecord(read_json(str(config)), history, batch.read_bytes() if batch.is_file() else None)
+    try:
+        with reading(str(metrics)):
+            history = History(model.parent).columns()
+        return RunRecord(read_json(str(config)), history, batch.read_bytes() if batch.is_file() else None)
+    except FrcnnError as error:  # a spreadsheet may have saved the file in its own way
+        log.warning(f"The report leaves the run out, as a file is not as training wrote it: {error}")
+        return None
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,8 @@ class History:
     def columns(self) -> Columns:
         """NaN where a cell is empty."""
         with (self.folder / METRICS).open(newline="", encoding="utf-8-sig") as file:
-            rows = list(csv.DictReader(file))
-        names = ["epoch", "AP", *rows[0]]  # without the first two, the file is not a run's
+            rows = [row for row in csv.DictReader(file) if (row["epoch"] or "").strip()]
+        if not rows:
+            raise ValueError("it has no epochs")
+        names = ["AP", *(name for name in _TAGS if name in rows[0]), "epoch"]
         return {name: np.array([float(row[name] or "nan") for row in rows]) for name in names}
