@@ -11,19 +11,22 @@ def close_pairs(boxes: Floats, least_iou: float, most: int) -> tuple[Ints, Ints]
     Such boxes' top left corners are close, in units of either's size. Corners are sorted into horizontal
     bands, and each box looks rightwards along the bands within its reach.
     """
+    if least_iou < 1e-3:  # a box of any height could then be close enough
+        return None
     x, y, right, bottom = (boxes.astype(float) - np.tile(boxes[:, :2].min(0), 2)).T
     slack = 1.001 - least_iou
     across, down = slack * (right - x), slack * (bottom - y)
     band, length = max(float(np.median(down)), 1e-3), right.max() * 2 + 1
+    first, last = (np.clip(end, 0, y.max()) // band for end in (y - down / least_iou, y + down))
+    if (last - first).sum() > most:
+        return None
+
     keys = y // band * length + x
     order = keys.argsort()
-
-    first, last = (np.clip(end, 0, y.max()) // band for end in (y - down / max(least_iou, 1e-3), y + down))
-    if least_iou < 1e-3 or (last - first).sum() > most:
-        return None
+    keys = keys[order]
     lookers, bands = _ranges(first.astype(np.int64), last.astype(np.int64) + 1)
     starts = bands * length + x[lookers]
-    low, high = keys[order].searchsorted(starts), keys[order].searchsorted(starts + across[lookers], "right")
+    low, high = keys.searchsorted(starts), keys.searchsorted(starts + across[lookers], "right")
     if (high - low).sum() > most:
         return None
     looks, seen = _ranges(low, high)

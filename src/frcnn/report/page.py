@@ -44,7 +44,7 @@ def write_report(folder: Path, subject: Subject) -> Path:
         matrix_labels=_most_confused(subject),
         galleries=galleries,
         pictures=case_pictures.draw_cases(subject, shown),
-        data=Findings(subject.dataset),
+        data_counts=Findings(subject.dataset).counts(),
         paths=paths,
     )
     paths["page"].write_text(page, "utf-8", "backslashreplace")

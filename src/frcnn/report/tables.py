@@ -57,12 +57,9 @@ def count(subject: Subject) -> Counts:
 
     def row(name: str, own_objects: Bools, own_detections: Bools) -> Row:
         own_objects = own_objects & objects.counted
-        misses = [np.count_nonzero(mask & own_objects) for mask in diagnosis.misses.values()]
-        falsehoods = [np.count_nonzero(mask & own_detections) for mask in diagnosis.falsehoods.values()]
-        counts = map(np.count_nonzero, (own_objects, own_objects & ~missed))
-        return Row(
-            name, int(next(counts)), int(next(counts)), list(map(int, misses)), list(map(int, falsehoods))
-        )
+        misses = [int((mask & own_objects).sum()) for mask in diagnosis.misses.values()]
+        falsehoods = [int((mask & own_detections).sum()) for mask in diagnosis.falsehoods.values()]
+        return Row(name, int(own_objects.sum()), int((own_objects & ~missed).sum()), misses, falsehoods)
 
     names, sizes = subject.examination.classes, size_groups(detections)
     return Counts(
