@@ -9,7 +9,8 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from frcnn import Detector, FrcnnError
-from frcnn.weights.model_file import FORMAT_VERSION, load_model, save_model
+from frcnn.weights.header import FORMAT_VERSION
+from frcnn.weights.model_file import load_model, save_model
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 from frcnn.errors import FrcnnError, did_you_mean
 
 _UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1}
+EXPORT_FORMATS = ("onnx", "openvino", "savedmodel")
 
 
 def setting(default: Any, kind: type, help: str, metavar: str | None = None, **limits: Any) -> Any:
@@ -132,6 +133,21 @@ class ImportSettings(Settings):
 @dataclass(frozen=True)
 class PredictSettings(DetectSettings):
     conf: float | None = setting(None, float, "lowest score to keep (default: the model's)", "X", most=1)
+
+
+@dataclass(frozen=True)
+class ExportSettings(Settings):
+    conf: float | None = setting(
+        None, float, "lowest score that it returns (default: the model's)", "X", most=1
+    )
+    samples: str | None = setting(None, str, "your own images, to check the export on", "SOURCE")
+    int8: bool = setting(False, bool, "8-bit layers, fitted on the samples: faster, a little less exact")
+
+
+@dataclass(frozen=True)
+class ServeSettings(PredictSettings):
+    port: int = setting(8000, int, "0 takes any free one (default: 8000)", "N", most=65535)
+    host: str = setting("127.0.0.1", str, "0.0.0.0 lets other machines in (default: 127.0.0.1)", "ADDRESS")
 
 
 @dataclass(frozen=True)

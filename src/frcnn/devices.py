@@ -20,8 +20,6 @@ class Hardware(NamedTuple):
 
 
 def choose_hardware(device: str | int | None, precision: str | None) -> Hardware:
-    if precision not in (None, "auto", "float32"):
-        raise FrcnnError(f"precision must be auto or float32, not {precision!r}")
     chosen = _choose_device(device)
     return Hardware(chosen, torch.float32 if precision == "float32" else _fastest_dtype(chosen))
 

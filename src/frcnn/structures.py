@@ -3,11 +3,14 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+
+from frcnn.config import DetectSettings
+from frcnn.extras import needing
 
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
@@ -15,7 +18,7 @@ Bools = NDArray[np.bool_]
 Pixels = NDArray[np.uint8]
 Box = tuple[float, float, float, float]
 Sizing = Callable[[int, int], tuple[int, int]]  # from an image's width and height to new ones
-ImageLike = str | Path | Image.Image | NDArray[Any]
+ImageLike = str | Path | IO[bytes] | Image.Image | NDArray[Any]
 
 COARSEST_STRIDE = 32
 PADDING_GREY = 114
@@ -50,6 +53,27 @@ class Trace(NamedTuple):
     scores: Floats  # [R, K]
 
 
+class Request(NamedTuple):
+    conf: float
+    settings: DetectSettings
+    traced: bool = False
+
+
+class Found(NamedTuple):
+    boxes: Floats  # [N, 4], best first
+    scores: Floats  # [N]
+    labels: Ints  # [N]
+    trace: Trace | None
+
+
+@dataclass(frozen=True)
+class Frame:
+    picture: Image.Image
+    video: str  # the file or the camera
+    index: int
+    time: float  # in seconds since the first frame
+
+
 @dataclass(frozen=True, eq=False)
 class Detections:
     """The objects found in one image, best first. Index it with a mask, a slice or a position."""
@@ -61,6 +85,10 @@ class Detections:
     width: int
     height: int
     image: str | None = None  # the file, if it came from one
+    # For a frame of a video: its index from 0, its time in seconds and, from `stream`, the frame itself.
+    frame: int | None = None
+    time: float | None = None
+    picture: Image.Image | None = field(default=None, repr=False)
 
     @property
     def names(self) -> list[str]:
@@ -80,7 +108,38 @@ class Detections:
         scores = self.scores.astype(float).round(5).tolist()
         rows = zip(boxes, self.names, scores, strict=True)
         detections = [{"box": box, "label": name, "score": score} for box, name, score in rows]
-        return {"image": self.image, "width": self.width, "height": self.height, "detections": detections}
+        moment = {} if self.time is None else {"frame": self.frame, "time": round(self.time, 4)}
+        return {
+            "image": self.image,
+            **moment,
+            "width": self.width,
+            "height": self.height,
+            "detections": detections,
+        }
+
+    def to_pandas(self) -> Any:
+        """A `DataFrame` with a row for each detection. Those of many images join with `pandas.concat`."""
+        with needing("pandas", "to_pandas"):
+            import pandas
+
+        moment = {} if self.time is None else {"frame": self.frame, "time": self.time}
+        corners = dict(zip(("x1", "y1", "x2", "y2"), self.boxes.T, strict=True))
+        names = pandas.Series(self.names, dtype=str)
+        return pandas.DataFrame(
+            {"image": self.image, **moment, **corners, "label": names, "score": self.scores}
+        )
+
+    def to_supervision(self) -> Any:
+        """A `supervision.Detections`, with the names under `class_name`."""
+        with needing("supervision", "to_supervision"):
+            import supervision
+
+        return supervision.Detections(
+            self.boxes.copy(),
+            confidence=self.scores.copy(),
+            class_id=self.labels.copy(),
+            data={"class_name": np.array(self.names, str)},
+        )
 
     def draw(self, image: ImageLike | None = None) -> Image.Image:
         """A copy of the image with boxes, names and scores. Pass `image` unless it came from a file."""
@@ -88,8 +147,10 @@ class Detections:
         from frcnn.drawing import draw_boxes
         from frcnn.errors import FrcnnError
 
-        source = self.image if image is None else image
+        source = (self.image if self.frame is None else self.picture) if image is None else image
         if source is None:
-            raise FrcnnError("these detections did not come from a file: pass the image to draw()")
+            raise FrcnnError(
+                "these detections came neither from an image file nor from stream(): pass the image to draw()"
+            )
         captions = [f"{name} {score:.2f}" for name, score in zip(self.names, self.scores, strict=True)]
         return draw_boxes(load_image(source), self.boxes, self.labels, captions)

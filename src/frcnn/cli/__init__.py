@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from time import monotonic
 
 from frcnn import __version__
-from frcnn.cli import anchors, check, convert, demo, import_model, predict, train, val
+from frcnn.cli import anchors, check, convert, demo, export, import_model, predict, serve, train, val
 from frcnn.cli.arguments import Parser, print_error
 from frcnn.errors import FrcnnError, first_line
 from frcnn.provenance import typed_command
@@ -19,6 +19,8 @@ _COMMANDS = {
     "train": train,
     "val": val,
     "predict": predict,
+    "export": export,
+    "serve": serve,
     "check": check,
     "anchors": anchors,
     "convert": convert,

@@ -48,11 +48,20 @@ def add_device(parser: ArgumentParser) -> None:
     )
 
 
-def add_detector(parser: ArgumentParser) -> None:
-    """The options that, with a model's name, make a `Detector`."""
+def add_model(parser: ArgumentParser, more: str = "") -> None:
+    help = f"a model file, a run's folder, or an ONNX or OpenVINO export{more}"
+    parser.add_argument("model", metavar="MODEL", help=help)
+
+
+def add_weights(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--weights", choices=["coco"], help="torchvision's COCO weights, for its three presets"
     )
+
+
+def add_detector(parser: ArgumentParser) -> None:
+    """The options that, with a model's name, make a `Detector`."""
+    add_weights(parser)
     parser.add_argument(
         "--precision", choices=["auto", "float32"], help="of the layers (default: the fastest)"
     )

@@ -1,18 +1,25 @@
-"""Find objects in images."""
+"""Find objects in images, in videos or from a camera."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import frcnn
 from frcnn.cli import arguments
 from frcnn.config import PredictSettings
 from frcnn.console import counted, log, progress
+from frcnn.errors import FrcnnError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a model file or a run's folder")
-    parser.add_argument("sources", metavar="SOURCE", nargs="+", help="an image or a folder of images")
+    arguments.add_model(parser)
+    parser.add_argument(
+        "sources",
+        metavar="SOURCE",
+        nargs="+",
+        help="an image, a video, a folder, a pattern such as 'in/*.jpg', or camera",
+    )
     parser.add_argument(
         "--out", metavar="DIR", type=Path, help="folder for pictures (default: under runs/; none with --json)"
     )
@@ -23,23 +30,32 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    from frcnn.inference import sources
     from frcnn.inference.pictures import save_pictures
-    from frcnn.inference.sources import expand
     from frcnn.outputs import output_folder
 
     settings = arguments.given_settings(args, PredictSettings)
-    images = list(expand(args.sources))
-    detector = arguments.make_detector(args)
-    done = objects = 0
+    named = list(sources.expand(args.sources))
+    live = any(map(sources.is_camera, named))
+    if args.save and (live or any(map(sources.is_video, named))):
+        raise FrcnnError("--save writes labels for images, and not for a video or a camera")
+    total, detector = sources.count_images(named), arguments.make_detector(args)
+    done = objects = failed = 0
+
+    def report(error: FrcnnError) -> None:
+        nonlocal failed
+        failed += 1
+        arguments.print_error(error)
 
     def predictions() -> "Iterator[frcnn.Detections]":
         nonlocal done, objects
-        results = detector.stream(images, on_error=arguments.print_error, **settings)
-        for detections in progress(results, total=len(images), desc="Predicting"):
-            if args.json:
-                arguments.print_json(detections.to_dict())
-            done, objects = done + 1, objects + len(detections)
-            yield detections
+        results = detector.stream(named, on_error=report, **settings)
+        with suppress(KeyboardInterrupt) if live else nullcontext():  # that is how a camera's stream ends
+            for detections in progress(results, total=total, desc="Predicting"):
+                if args.json:
+                    arguments.print_json(detections.to_dict())
+                done, objects = done + 1, objects + len(detections)
+                yield detections
 
     folder = None
     if args.save:
@@ -52,4 +68,4 @@ def run(args: Namespace) -> int:
     if folder and done:
         summary = f"{counted(objects, 'object')} in {counted(done, 'image')}; the results are in {folder}"
         (log.info if args.json else print)(summary)
-    return int(done < len(images))
+    return int(failed > 0)

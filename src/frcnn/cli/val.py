@@ -9,9 +9,7 @@ from frcnn.errors import FrcnnError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "model", metavar="MODEL", help="a model file, a run's folder, or COCO results (.json)"
-    )
+    arguments.add_model(parser, "; or COCO results (.json)")
     arguments.add_data(parser)
     arguments.add_settings(parser, ValSettings)
     arguments.add_detector(parser)

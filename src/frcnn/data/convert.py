@@ -34,7 +34,7 @@ def save_labels(predictions: Iterable[Detections], *, to: str, out: str | Path) 
     _check_request(to, folder)
     samples, classes = [], []
     for found in predictions:
-        if found.image is None:
+        if found.image is None or found.frame is not None:
             raise FrcnnError("labels can be saved only for images that came from files")
         plain, areas = np.zeros(len(found), np.uint8), (found.boxes[:, 2:] - found.boxes[:, :2]).prod(1)
         image = str(Path(found.image).absolute())

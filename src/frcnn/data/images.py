@@ -1,10 +1,11 @@
 """Any image to upright 8-bit RGB, the same way for training and for prediction."""
 
+import io
 import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +31,10 @@ MOST_PIXELS = 500_000_000
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
 # Damaged EXIF is common and harmless: the image is then taken as stored.
 warnings.filterwarnings("ignore", ".*(EXIF data|Truncated File Read)", UserWarning, "PIL")
+
+
+class TooManyPixels(FrcnnError):
+    pass
 
 
 class Header(NamedTuple):
@@ -75,6 +80,9 @@ def opened(source: ImageLike) -> Iterator[Image.Image]:
     if isinstance(source, str | os.PathLike):
         with _naming(source), open(source, "rb") as file:
             yield _open(file)
+    elif isinstance(source, io.IOBase):
+        with _naming("image"):
+            yield _open(source)
     elif isinstance(source, Image.Image):
         with _naming(getattr(source, "filename", "") or "image"):
             yield source
@@ -82,7 +90,7 @@ def opened(source: ImageLike) -> Iterator[Image.Image]:
         yield _from_array(source)
 
 
-def _open(file: BinaryIO) -> Image.Image:
+def _open(file: Any) -> Image.Image:
     image = Image.open(file, formats=_FORMATS)
     if image.width * image.height > MOST_PIXELS:
         raise Image.DecompressionBombError
@@ -135,8 +143,8 @@ def _from_array(source: Any) -> Image.Image:
     shaped = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))
     if not shaped or not array.size or array.dtype.kind not in "buif":
         raise FrcnnError(
-            "an image is a path, a PIL image, or an array of shape [height, width] or [height, width, 3]; "
-            f"got {type(source).__name__} of shape {list(array.shape)}"
+            "an image is a path, an open file, a PIL image, or an array of shape [height, width] or "
+            f"[height, width, 3]; got {type(source).__name__} of shape {list(array.shape)}"
         )
     return Image.fromarray(array if array.dtype == np.uint8 else _eight_bit(array, array.dtype == np.uint16))
 
@@ -148,6 +156,6 @@ def _naming(path: object) -> Iterator[None]:
     except UnidentifiedImageError:
         raise FrcnnError(f"{path}: not an image, or one of an unsupported type") from None
     except Image.DecompressionBombError:
-        raise FrcnnError(f"{path}: the image has over {MOST_PIXELS:,} pixels; cut it into parts") from None
+        raise TooManyPixels(f"{path}: the image has over {MOST_PIXELS:,} pixels; cut it into parts") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise FrcnnError(f"{path}: cannot read the image: {first_line(error)}") from error

@@ -1,7 +1,8 @@
 """Where a large image is cut. Training and prediction both look at it through these windows.
 
 Neighbouring windows overlap by the largest object, so each object is whole in one of them. Objects too large
-for that are left to a coarser level, whose windows see three times as far.
+for that are left to a coarser level, whose windows see three times as far. `export/onnx_frame.py` says the
+same in ONNX operators.
 """
 
 import math
@@ -14,12 +15,12 @@ import numpy as np
 
 from frcnn.structures import Box, padded_side
 
-_LEVEL_STEP = 3
+LEVEL_STEP = 3
 _MOST_OVERLAP = 1 / 4  # of a tile
 _BLIND_OVERLAP = 1 / 3  # for a model that did not train on the coarser levels, and is weak there
 CROP_SHARE = 1 / 2  # of a tile, that a training crop spans at least where objects are large
 # Two levels both take the objects of about the overlap's size, lest one fall between them.
-_LEVEL_MARGIN = 1.4
+LEVEL_MARGIN = 1.4
 
 
 class Window(NamedTuple):
@@ -51,19 +52,23 @@ class Tiling:
             return _BLIND_OVERLAP * self.side
         return min(self.largest_object, _MOST_OVERLAP * self.side)
 
+    @property
+    def held_without_seams(self) -> float:
+        """There an object need only fit a training crop, if the model learned from those."""
+        return self.side * (CROP_SHARE if self.largest_object else 1)
+
     def levels(self, width: int, height: int) -> Iterator[Level]:
         """Finest first."""
         scale, smallest, whole = self.scale, 0.0, self.side / max(width, height)
         largest_object = min((self.largest_object or math.inf) / self.scale, max(width, height))
         while True:
-            # Without seams, an object need only fit a training crop, if the model learned from those.
-            seamless, crop = scale <= whole * 1.001, self.side * (CROP_SHARE if self.largest_object else 1)
-            held = (crop if seamless else self.overlap) / scale
+            seamless = scale <= whole * 1.001
+            held = (self.held_without_seams if seamless else self.overlap) / scale
             if held * 1.002 >= largest_object:
                 break
-            yield Level(scale, smallest, held * _LEVEL_MARGIN)
-            scale = whole * CROP_SHARE if seamless else max(scale / _LEVEL_STEP, whole)
-            smallest = held / _LEVEL_MARGIN
+            yield Level(scale, smallest, held * LEVEL_MARGIN)
+            scale = whole * CROP_SHARE if seamless else max(scale / LEVEL_STEP, whole)
+            smallest = held / LEVEL_MARGIN
         yield Level(scale, smallest, math.inf)
 
 

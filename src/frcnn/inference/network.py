@@ -6,7 +6,7 @@ from copy import deepcopy
 from functools import cached_property
 from itertools import islice
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,28 +14,14 @@ from numpy.typing import NDArray
 from torch import nn
 
 from frcnn.compiling import CompiledOrEager
-from frcnn.config import DetectSettings
 from frcnn.devices import autocast
 from frcnn.errors import FrcnnError
 from frcnn.graphs import Replayed
 from frcnn.inference.preprocess import Prepared
 from frcnn.model.faster_rcnn import FasterRcnn
-from frcnn.structures import Floats, Ints, Trace
+from frcnn.structures import Floats, Found, Request, Trace
 
 _CALLS_THAT_REPAY_A_GRAPH = 10
-
-
-class Request(NamedTuple):
-    conf: float
-    settings: DetectSettings
-    traced: bool = False
-
-
-class Found(NamedTuple):
-    boxes: Floats  # [N, 4], best first
-    scores: Floats  # [N]
-    labels: Ints  # [N]
-    trace: Trace | None
 
 
 class Network:

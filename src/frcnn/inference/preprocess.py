@@ -1,6 +1,5 @@
 """An image as the network takes it: resized and padded in the way that the model was trained."""
 
-import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,14 +11,13 @@ from frcnn.data.images import load_fitted
 from frcnn.data.large_image import LargeImage
 from frcnn.data.tiling import Window
 from frcnn.model.spec import ModelSpec
-from frcnn.structures import PADDING_GREY, Box, Floats, ImageLike, padded_side
+from frcnn.structures import Box, Floats, ImageLike, padded_side
 
 
 class Prepared(NamedTuple):
     pixels: NDArray[Any]  # [H, W, 3] from 0 to 255, padded
     size: tuple[int, int]  # without the padding
     box: Box  # the part of the original that it shows
-    file: str | None = None
 
     def in_original(self, boxes: Floats) -> Floats:
         """[..., 4] in the network's pixels -> in the original's."""
@@ -37,24 +35,18 @@ def prepare_image(spec: ModelSpec, source: ImageLike) -> Prepared:
         values = _interpolated(values, width, height, "bilinear")
     elif image.size != (width, height):  # stretched, as by OpenCV's INTER_CUBIC
         values = _interpolated(values, width, height, "bicubic").round().clip(0, 255)
-    return Prepared(_padded(spec, values), (width, height), (0, 0, *original), file_of(source))
+    return Prepared(_padded(spec, values), (width, height), (0, 0, *original))
 
 
 def prepare_tile(spec: ModelSpec, image: LargeImage, window: Window) -> Prepared:
     return Prepared(_padded(spec, np.asarray(image.region(window.box, window.size))), window.size, window.box)
 
 
-def file_of(source: ImageLike) -> str | None:
-    return str(source) if isinstance(source, str | os.PathLike) else None
-
-
 def _padded(spec: ModelSpec, values: NDArray[Any]) -> NDArray[Any]:
     height, width, _ = values.shape
     if (padded_side(height), padded_side(width)) == (height, width):
         return values
-    fill: NDArray[Any] = np.full(3, PADDING_GREY, np.uint8)
-    if spec.resize == "torchvision":  # it pads with zero after normalising
-        fill = 255 * np.array(spec.pixel_mean, np.float32)
+    fill = np.array(spec.padding, np.float32 if spec.resize == "torchvision" else np.uint8)
     pixels = np.empty((padded_side(height), padded_side(width), 3), fill.dtype)
     pixels[:height, :width], pixels[height:], pixels[:, width:] = values, fill, fill
     return pixels

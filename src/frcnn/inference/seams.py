@@ -6,23 +6,22 @@ import numpy as np
 import torch
 
 from frcnn.data.tiling import Level, Window
-from frcnn.inference.network import Found
 from frcnn.ops.nms import nms
-from frcnn.structures import Floats, Ints, Trace
+from frcnn.structures import Floats, Found, Ints, Trace
 
 # A box this near a tile's edge, in the network's pixels, is probably of an object that the edge cuts.
-_EDGE = 3
+EDGE = 3
 # Two tiles place one object's centre a little apart, so their cores overlap by this share of the object.
-_CORE_SLACK = 0.15
+CORE_SLACK = 0.15
 
 
 def owned(found: Found, window: Window, level: Level, image: tuple[int, int]) -> Found:
     """The detections that this tile answers for."""
     low, high = found.boxes[:, :2], found.boxes[:, 2:]
     (start, end), (core_start, core_end) = np.reshape([window.box, window.core], (2, 2, 2))
-    edge = _EDGE / level.scale
+    edge = EDGE / level.scale
     cut = ((low < start + edge) & (start > 0)) | ((high > end - edge) & (end < np.subtract(image, 0.5)))
-    centres, slack = (low + high) / 2, _CORE_SLACK * (high - low)
+    centres, slack = (low + high) / 2, CORE_SLACK * (high - low)
     central = (centres + slack >= core_start) & (centres - slack <= core_end)
     long_sides = (high - low).max(1)
     keep = (central & ~cut).all(1) & (long_sides >= level.smallest) & (long_sides <= level.largest)

@@ -13,6 +13,7 @@ from frcnn.ops.roi_align import roi_align
 
 class BoxHead(nn.Module):
     coder = BoxCoder(10, 5)
+    pool = staticmethod(roi_align)
 
     def __init__(self, spec: ModelSpec, width: int) -> None:
         super().__init__()
@@ -33,7 +34,7 @@ class BoxHead(nn.Module):
         """regions [B, R, 4] -> logits [B, R, K + 1], background last, and deltas [B, R, K or 1, 4]."""
         spec = self.spec
         strides = sorted(set(spec.strides))  # of two maps with one stride, only the first is pooled from
-        pooled = roi_align(maps[: len(strides)], strides, regions, spec.pooled_size, spec.aligned_pooling)
+        pooled = self.pool(maps[: len(strides)], strides, regions, spec.pooled_size, spec.aligned_pooling)
         pooled = self.convs(pooled.flatten(0, 1).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         hidden = self.hidden(pooled.reshape(*regions.shape[:2], -1)).float()
         # Half precision would tie many scores, and these two layers cost little.

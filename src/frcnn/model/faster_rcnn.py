@@ -114,5 +114,6 @@ def _voted(boxes: Tensor, labels: Tensor, candidates: Candidates, least_iou: flo
     close = iou(boxes[:, :, None], voters[:, None]) >= least_iou  # [B, D, R]
     weights = close * take(scores.square().mT, labels)
     total = weights.sum(2, keepdim=True)
-    with torch.autocast(boxes.device.type, enabled=False):
-        return torch.where(total > 1e-20, weights @ voters / total, boxes)
+    # Not a matrix product, which autocast and other runtimes would round to half precision.
+    sums = torch.stack([(weights * side[:, None]).sum(2) for side in voters.unbind(2)], 2)
+    return torch.where(total > 1e-20, sums / total, boxes)

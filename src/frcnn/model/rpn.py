@@ -83,12 +83,16 @@ class Rpn(nn.Module):
         self, outputs: AnchorOutputs, sizes: Tensor, count: int, candidates: int | None, nms_iou: float | None
     ) -> Proposals:
         """The best `count` regions, by NMS or, without `nms_iou`, by score alone. No gradient flows."""
-        logits = outputs.logits.detach()
-        boxes = clip(self.coder.decode(outputs.deltas.detach(), outputs.anchors), sizes)
-        levels = None
+        logits, deltas, anchors, levels = (
+            outputs.logits.detach(),
+            outputs.deltas.detach(),
+            outputs.anchors,
+            None,
+        )
         if candidates is not None:
             places, levels = _best_of_each_map(logits, outputs.grids, candidates)
-            boxes, logits = take(boxes, places), take(logits, places)
+            logits, deltas, anchors = take(logits, places), take(deltas, places), anchors[places]
+        boxes = clip(self.coder.decode(deltas, anchors), sizes)
         scores = logits.sigmoid()
         valid = has_area(boxes) & (scores >= self.spec.min_proposal_score)
         if nms_iou is None:
@@ -106,7 +110,7 @@ def _applied(layer: nn.Conv2d, patches: Tensor) -> Tensor:
 
 def _best_of_each_map(logits: Tensor, grids: list[AnchorGrid], candidates: int) -> tuple[Tensor, Tensor]:
     """The places [B, N] of each map's best anchors, and which map each is from."""
-    counts = [len(grid.shapes) * len(grid.xs) * len(grid.ys) for grid in grids]
+    counts = [grid.shapes.shape[0] * grid.xs.shape[0] * grid.ys.shape[0] for grid in grids]
     best = [part.topk(min(candidates, part.shape[1])).indices for part in logits.split(counts, 1)]
     places = torch.cat([indices + sum(counts[:level]) for level, indices in enumerate(best)], 1)
     return places, torch.cat([torch.full_like(indices, level) for level, indices in enumerate(best)], 1)

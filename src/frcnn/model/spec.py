@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from frcnn.data.tiling import Tiling
-from frcnn.structures import fitted_size
+from frcnn.structures import PADDING_GREY, fitted_size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +63,13 @@ class ModelSpec:
         # At another scale the objects' sizes are unknown.
         largest_object = self.largest_object if tile == self.tile else None
         return Tiling(tile, self.image_size, largest_object) if tile else None
+
+    @property
+    def padding(self) -> list[float]:
+        """RGB. torchvision pads with zero after normalising."""
+        return (
+            [255 * mean for mean in self.pixel_mean] if self.resize == "torchvision" else [PADDING_GREY] * 3
+        )
 
     def input_size(self, width: int, height: int) -> tuple[int, int]:
         """The width and height that an image is resized to."""

@@ -15,7 +15,7 @@ from frcnn.metrics.examination import Examination
 from frcnn.metrics.scores import Scores
 from frcnn.model.spec import ModelSpec
 from frcnn.training import run_folder
-from frcnn.training.history import METRICS, Columns, History
+from frcnn.training.history import Columns, History
 
 
 class RunRecord(NamedTuple):
@@ -29,7 +29,7 @@ def find_run(model: Path | None) -> RunRecord | None:
     if not model or model.name != run_folder.MODEL:
         return None
     config, metrics, batch = (
-        model.with_name(name) for name in (run_folder.CONFIG, METRICS, run_folder.BATCH)
+        model.with_name(name) for name in (run_folder.CONFIG, run_folder.METRICS, run_folder.BATCH)
     )
     if not (config.is_file() and metrics.is_file()):
         return None

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from frcnn.model.losses import Losses
+from frcnn.training.run_folder import EVENTS, METRICS
 
-METRICS, EVENTS = "metrics.csv", "events.out.tfevents.frcnn"
 _TAGS = {"loss": "loss/total", "val_loss": "loss/validation", "lr": "run/lr"}
 _TAGS |= {name: f"loss/{name}" for name in Losses._fields}
 _TAGS |= {name: f"val/{name}" for name in ("AP", "AP50", "AP75")}

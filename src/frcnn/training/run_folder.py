@@ -3,18 +3,20 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from frcnn.data.dataset import Sample
 from frcnn.data.formats.parsing import read_json, reading
 from frcnn.data.images import load_fitted
-from frcnn.data.loader import Batch
 from frcnn.drawing import draw_boxes, sheet
 from frcnn.errors import FrcnnError
 from frcnn.metrics.scores import Scores
 from frcnn.outputs import output_folder, write_json
-from frcnn.training.history import METRICS
 
+if TYPE_CHECKING:  # an exported model runs without torch
+    from frcnn.data.loader import Batch
+
+METRICS, EVENTS = "metrics.csv", "events.out.tfevents.frcnn"
 MODEL, CONFIG, SPLIT, BATCH = "best.safetensors", "config.json", "split.json", "train-batch.jpg"
 _PICTURES_OF_A_BATCH, _PICTURE_SIDE, _MOST_CAPTIONS = 4, 512, 60
 
@@ -61,7 +63,7 @@ def release_if_unused(folder: Path) -> None:
             (folder / name).unlink(missing_ok=True)
 
 
-def save_batch(folder: Path, batch: Batch, classes: list[str]) -> None:
+def save_batch(folder: Path, batch: "Batch", classes: list[str]) -> None:
     """Draws a training batch as the model sees it."""
     tiles = []
     for pixels, boxes, labels, valid, _ in zip(

@@ -12,7 +12,8 @@ import torch
 from frcnn.config import DetectSettings
 from frcnn.console import log
 from frcnn.data.dataset import Sample, count_boxes
-from frcnn.inference.predictor import Predictor, Result
+from frcnn.inference.predictor import Predictor
+from frcnn.inference.streaming import Result
 from frcnn.metrics.examination import Examination, examine
 from frcnn.metrics.scores import Scores, score
 from frcnn.model.faster_rcnn import FasterRcnn

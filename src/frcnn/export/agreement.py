@@ -1,0 +1,74 @@
+"""Whether an export finds what its original finds.
+
+Runtimes round differently, and NMS then now and again prefers the other of two near-equal boxes. So each
+detection looks for a twin, and nearly all must find one.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from frcnn.metrics.overlaps import touching
+from frcnn.structures import Floats, Ints, Pixels
+
+Objects = tuple[Floats, Floats, Ints]  # boxes [N, 4], scores and labels, best first
+Detect = Callable[[Pixels, float], Objects]  # from an image and the lowest score to keep
+
+
+class Tolerance(NamedTuple):
+    iou: float  # of twins, at least
+    score: float  # between twins, at most
+    share: float  # of all detections that have a twin, at least
+    typical_iou: float  # the median, at least
+    best: int  # of each image, so many detections are compared even if they are not confident
+
+
+EXACT = Tolerance(iou=0.8, score=0.05, share=0.85, typical_iou=0.98, best=20)
+ROUNDED = Tolerance(iou=0.7, score=0.2, share=0.85, typical_iou=0.93, best=0)  # bfloat16 or 8-bit layers
+_FEWEST_FOR_A_SHARE = 10
+
+
+class Agreement(NamedTuple):
+    images: int
+    compared: int
+    twinned: int
+    fault: str | None
+
+
+def compare(
+    original: Detect, exported: Detect, images: Mapping[str, Pixels], confidence: float, tolerance: Tolerance
+) -> Agreement:
+    overlaps, faults = [np.zeros(0, np.float32)], []
+    for name, pixels in images.items():
+        ours, theirs = original(pixels, 0), exported(pixels, 0)
+        peaks = [float(found[1].max(initial=0)) for found in (ours, theirs)]
+        if not abs(peaks[0] - peaks[1]) <= tolerance.score:
+            faults.append(f"on {name}, its best score is {peaks[1]:.3f} and not {peaks[0]:.3f}")
+        if pixels.min() == pixels.max():  # every place ties, so the boxes are arbitrary
+            continue
+        own = np.concatenate(
+            [_twins(*pair, confidence, tolerance) for pair in ((ours, theirs), (theirs, ours))]
+        )
+        if len(own) >= _FEWEST_FOR_A_SHARE and (own >= tolerance.iou).mean() < 0.5:
+            faults.append(f"on {name}, most detections differ")
+        overlaps.append(own)
+    every = np.concatenate(overlaps)
+    twinned = int((every >= tolerance.iou).sum())
+    if len(every) - twinned > max((1 - tolerance.share) * len(every), 2):
+        faults.append(f"only {twinned} of {len(every)} detections are found by both")
+    if twinned and (typical := np.median(every[every >= tolerance.iou])) < tolerance.typical_iou:
+        faults.append(f"its boxes overlap the original's by only {typical:.3f}")
+    return Agreement(len(images), len(every), twinned, next(iter(faults), None))
+
+
+def _twins(asking: Objects, offered: Objects, confidence: float, tolerance: Tolerance) -> Floats:
+    """For each leading detection of `asking`, the best IoU of one in `offered` with its class and score."""
+    count = max(tolerance.best, int((asking[1] >= confidence).sum()))
+    boxes, scores, labels = (part[:count] for part in asking)
+    pairs = touching(boxes, offered[0])
+    alike = abs(scores[pairs.first] - offered[1][pairs.second]) <= tolerance.score
+    pairs = pairs.where(alike & (labels[pairs.first] == offered[2][pairs.second]))
+    best = np.zeros(len(boxes), np.float32)
+    np.maximum.at(best, pairs.first, pairs.iou)
+    return best

@@ -1,0 +1,150 @@
+"""Converts a model, checks the result against it, and only then puts the result in its place."""
+
+import logging
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+
+from frcnn.config import EXPORT_FORMATS, DetectSettings, ExportSettings
+from frcnn.console import log
+from frcnn.errors import FrcnnError, first_line
+from frcnn.export.agreement import EXACT, ROUNDED, Agreement, Detect, Objects, Tolerance, compare
+from frcnn.export.samples import find_samples, images_to_check, inputs_to_fit
+from frcnn.extras import needing
+from frcnn.inference.predictor import Predictor
+from frcnn.inference.runtimes import OPENVINO_FILE, OnnxRuntime, OpenVino
+from frcnn.model.faster_rcnn import FasterRcnn
+from frcnn.structures import Pixels
+
+
+@dataclass(frozen=True)
+class _Job:
+    model: FasterRcnn
+    samples: list[str]
+    int8: bool
+    scratch: Path
+    check: Callable[[Detect, Tolerance], Agreement]
+
+    @property
+    def tolerance(self) -> Tolerance:
+        return ROUNDED if self.int8 else EXACT
+
+
+def export(model: FasterRcnn, source: Path | None, to: str, out: Path, settings: ExportSettings) -> Path:
+    """`source` is the model's file."""
+    _check_request(model, to, out, settings)
+    model = deepcopy(model).cpu()
+    original = Predictor(model, torch.float32)
+    model.spec = replace(
+        model.spec, confidence=model.spec.confidence if settings.conf is None else settings.conf
+    )
+    samples = find_samples(settings.samples, source)
+    images = images_to_check(samples, model.spec)
+
+    def detect(pixels: Pixels, min_score: float) -> Objects:
+        (found,) = original.stream([pixels], min_score, DetectSettings())
+        return found.boxes, found.scores, found.labels
+
+    def check(exported: Detect, tolerance: Tolerance) -> Agreement:
+        return compare(detect, exported, images, original.spec.confidence, tolerance)
+
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".frcnn-export-", dir=out.parent) as scratch:
+        staged = Path(scratch, "staged", out.name)
+        staged.parent.mkdir()
+        writer = {"onnx": _onnx, "openvino": _openvino, "savedmodel": _savedmodel}[to]
+        with _converting(to):
+            agreement = writer(_Job(model, samples, settings.int8, Path(scratch), check), staged)
+        if agreement.fault or (settings.int8 and not agreement.compared):
+            fault = agreement.fault or "the model finds nothing in the samples"
+            raise FrcnnError(f"the {to} export was not kept, as it does not agree with the model: {fault}")
+        for written in staged.parent.iterdir():
+            os.rename(written, out.with_name(written.name))
+    log.info(
+        f"The export agrees with the model on {agreement.images} images: "
+        f"{agreement.twinned} of {agreement.compared} detections are found by both"
+    )
+    return out
+
+
+def _check_request(model: FasterRcnn, to: str, out: Path, settings: ExportSettings) -> None:
+    if to not in EXPORT_FORMATS:
+        raise FrcnnError(f"cannot export to {to!r}, only to {', '.join(EXPORT_FORMATS)}")
+    if to == "onnx" and out.suffix.lower() != ".onnx":
+        raise FrcnnError(f"{out}: the name of an ONNX file must end in .onnx")
+    for path in [out, out.with_suffix(".bin")] if out.suffix == ".xml" else [out]:
+        if path.exists() and (not path.is_dir() or path.suffix or any(path.iterdir())):
+            raise FrcnnError(f"{path}: it exists, and nothing is overwritten; choose another name")
+    if to == "savedmodel" and (settings.int8 or model.spec.tile):
+        what = "8-bit layers" if settings.int8 else "a model that predicts in tiles"
+        raise FrcnnError(f"a SavedModel cannot hold {what}; export to onnx or openvino")
+    if settings.int8 and not settings.samples:
+        raise FrcnnError("int8 needs samples: a folder of typical images, to fit the layers' ranges on")
+
+
+def _onnx_model(job: _Job, extra: str) -> Any:
+    with needing(extra, f"exporting to {extra}"):
+        from frcnn.export.eight_bit import quantised
+        from frcnn.export.onnx_network import network_graph
+        from frcnn.export.to_onnx import framed
+
+    network = network_graph(job.model)
+    if job.int8:
+        network = quantised(network, inputs_to_fit(job.samples, job.model.spec), job.scratch)
+    return framed(network, job.model.spec)
+
+
+def _onnx(job: _Job, path: Path) -> Agreement:
+    path.write_bytes(_onnx_model(job, "onnx").SerializeToString())
+    return job.check(OnnxRuntime(path, "cpu"), job.tolerance)
+
+
+def _openvino(job: _Job, path: Path) -> Agreement:
+    with needing("openvino", "exporting to openvino"):
+        from frcnn.export.to_openvino import write_openvino
+
+    path = path if path.suffix == ".xml" else path / OPENVINO_FILE
+    path.parent.mkdir(exist_ok=True)
+    onnx_model = _onnx_model(job, "openvino")
+    write_openvino(onnx_model, path)
+    agreement = job.check(OpenVino(path, "cpu", "float32"), job.tolerance)
+    fastest = OpenVino(path, "cpu")
+    if not agreement.fault and fastest.rounds and (fault := job.check(fastest, ROUNDED).fault):
+        log.error(f"frcnn will run this export in float32, since in bfloat16 {fault}")  # warnings are muted
+        del fastest  # it maps the file
+        write_openvino(onnx_model, path, float32=True)
+    return agreement
+
+
+def _savedmodel(job: _Job, path: Path) -> Agreement:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with needing("savedmodel", "exporting to savedmodel"):
+        from frcnn.export.to_savedmodel import load_savedmodel, write_savedmodel
+
+    write_savedmodel(job.model, path)
+    return job.check(load_savedmodel(path), job.tolerance)
+
+
+@contextmanager
+def _converting(to: str) -> Iterator[None]:
+    """Silences the converters' advice to their own users; the check says whether all went well."""
+    log.info(f"Converting to {to}; this takes half a minute or more")
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except (FrcnnError, OSError, MemoryError):
+        raise
+    except Exception as error:  # each converter raises its own, such as for a backbone's unusual operator
+        raise FrcnnError(f"the model cannot be converted to {to}: {first_line(error)}") from error
+    finally:
+        logging.disable(disabled)

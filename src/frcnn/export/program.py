@@ -1,0 +1,58 @@
+"""The network as a `torch.export` program for one padded image of any shape, where every export starts."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim, ExportedProgram
+
+from frcnn.model.faster_rcnn import FasterRcnn
+from frcnn.ops.roi_align import pyramid_level, roi_align
+from frcnn.structures import COARSEST_STRIDE
+
+
+class _OneImage(nn.Module):
+    def __init__(self, model: FasterRcnn) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels: Tensor, size: Tensor, min_score: Tensor) -> list[Tensor]:
+        """float32 [H, W, 3], [2] and [] -> boxes [D, 4], scores, labels and valid [D]."""
+        return [part[0] for part in self.model(pixels[None], size[None], min_score)[:4]]
+
+
+def trace(model: FasterRcnn, native_pooling: bool) -> ExportedProgram:
+    """With `native_pooling`, RoIAlign stays one node, `frcnn::roi_align`, for a runtime's own kernel."""
+    model = deepcopy(model).cpu().eval().requires_grad_(False).to(memory_format=torch.contiguous_format)
+    if model.head and native_pooling:
+        model.head.pool = _pool_in_one_node
+    width, height = 5 * COARSEST_STRIDE, 4 * COARSEST_STRIDE
+    example = torch.zeros(height, width, 3), torch.tensor([width, height]).float(), torch.tensor(0.5)
+    sides = {0: COARSEST_STRIDE * Dim("rows"), 1: COARSEST_STRIDE * Dim("columns")}
+    return torch.export.export(
+        _OneImage(model),
+        example,
+        dynamic_shapes=(sides, None, None),
+        prefer_deferred_runtime_asserts_over_guards=True,
+    )
+
+
+def _pool_in_one_node(
+    maps: Sequence[Tensor], strides: Sequence[int], boxes: Tensor, bins: int, aligned: bool = True
+) -> Tensor:
+    return _roi_align(list(maps), list(strides), boxes, pyramid_level(boxes, strides), bins, aligned)
+
+
+@torch.library.custom_op("frcnn::roi_align", mutates_args=())
+def _roi_align(
+    maps: list[Tensor], strides: list[int], boxes: Tensor, levels: Tensor, bins: int, aligned: bool
+) -> Tensor:
+    return roi_align(maps, strides, boxes, bins, aligned)
+
+
+@_roi_align.register_fake
+def _(
+    maps: list[Tensor], strides: list[int], boxes: Tensor, levels: Tensor, bins: int, aligned: bool
+) -> Tensor:
+    return boxes.new_empty(*boxes.shape[:2], bins, bins, maps[0].shape[1])

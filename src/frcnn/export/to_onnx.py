@@ -1,0 +1,51 @@
+"""The whole ONNX model: the network set into its frame, with the model's description."""
+
+import json
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+from onnxscript import optimizer
+
+from frcnn import __version__
+from frcnn.export.onnx_frame import HOLE, frame
+from frcnn.inference.runtimes import MIN_SCORE
+from frcnn.model.spec import ModelSpec
+from frcnn.weights.header import describe
+
+_IR_VERSION = 8  # the oldest that has these operators, for older runtimes
+
+
+def description(spec: ModelSpec) -> dict[str, str]:
+    return {**describe(spec), "classes": json.dumps(spec.classes), "confidence": str(spec.confidence)}
+
+
+def framed(network: Any, spec: ModelSpec) -> Any:
+    """Takes `network`, an `onnx_ir.Model`, apart. Returns a ModelProto."""
+    model = ir.from_proto(frame(spec))
+    passes.InlinePass()(model)
+    _fill(next(node for node in model.graph.all_nodes() if node.domain == HOLE.domain), network.graph)
+    passes.NameFixPass()(model)
+    optimizer.optimize(model)
+    threshold = model.graph.inputs.pop()
+    threshold.name, threshold.const_value = MIN_SCORE, ir.tensor(np.float32(spec.confidence))
+    model.graph.register_initializer(threshold)
+    model.graph.name, model.ir_version = "frcnn", _IR_VERSION
+    model.producer_name, model.producer_version = "frcnn", __version__
+    model.metadata_props.update(description(spec))
+    # The exporter notes each node's source file, which would tell the recipient about the owner's machine.
+    passes.ClearMetadataAndDocStringPass()(model)
+    passes.RemoveUnusedOpsetsPass()(model)
+    return ir.to_proto(model)
+
+
+def _fill(hole: Any, graph: Any) -> None:
+    nodes, results, weights = list(graph), list(graph.outputs), list(graph.initializers.values())
+    ir.convenience.replace_all_uses_with(graph.inputs, hole.inputs)
+    graph.outputs.clear()
+    graph.initializers.clear()
+    graph.remove(nodes)
+    for weight in weights:
+        hole.graph.register_initializer(weight)
+    ir.convenience.replace_nodes_and_values(hole.graph, hole, [hole], nodes, hole.outputs, results)

@@ -1,0 +1,56 @@
+"""The ONNX model as OpenVINO's pair of files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino
+from openvino import opset13
+
+_LAYERS = ("Convolution", "GroupConvolution", "MatMul")
+
+
+def write_openvino(onnx_model: Any, path: Path, float32: bool = False) -> None:
+    """With `float32`, frcnn will not run its layers in bfloat16."""
+    model = openvino.Core().read_model(onnx_model.SerializeToString())
+    for part in list(_with_loop_bodies(model)):
+        _antialias(part)
+        _keep_geometry_exact(part)
+    notes = {entry.key: entry.value for entry in onnx_model.metadata_props}
+    for key, value in (notes | ({"precision": "float32"} if float32 else {})).items():
+        model.set_rt_info(value, ["frcnn", key])
+    openvino.save_model(model, path, compress_to_fp16=False)
+
+
+def _with_loop_bodies(model: Any) -> Iterator[Any]:
+    yield model
+    for node in model.get_ops():
+        if node.get_type_name() == "Loop":
+            yield from _with_loop_bodies(node.get_function())
+
+
+def _antialias(model: Any) -> None:
+    """OpenVINO ignores ONNX's antialiasing, but has Pillow's filter."""
+    for node in model.get_ops():
+        if node.get_type_name() == "Interpolate" and node.get_attributes()["antialias"]:
+            image, shape = node.input_values()[:2]
+            axes = np.array([1, 2])
+            resized = opset13.interpolate(
+                image, opset13.gather(shape, axes, 0), "bilinear_pillow", "sizes", axes=axes
+            )
+            node.output(0).replace(resized.output(0))
+
+
+def _keep_geometry_exact(model: Any) -> None:
+    """Marks all that follows the layers. ARM and GPUs would use float16, where a box's area overflows."""
+    waiting = list(model.get_results())
+    while waiting:
+        node = waiting.pop()
+        if node.get_type_name() not in _LAYERS and "precise_0" not in node.get_rt_info():
+            node.get_rt_info()["precise_0"] = ""
+            waiting += (
+                []
+                if node.get_type_name() == "ShapeOf"
+                else [value.get_node() for value in node.input_values()]
+            )

@@ -1,0 +1,96 @@
+"""A TensorFlow SavedModel: the converted network, between TensorFlow's own resizing and scaling."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import tensorflow as tf
+from jax.experimental import jax2tf
+
+from frcnn.export.jax_network import network_function
+from frcnn.model.faster_rcnn import FasterRcnn
+from frcnn.model.spec import ModelSpec
+from frcnn.structures import COARSEST_STRIDE, Floats, Ints, Pixels
+
+jax.config.update("jax_traceback_in_locations_limit", 0)  # or the graph would hold paths of this machine
+
+
+def write_savedmodel(model: FasterRcnn, folder: Path) -> None:
+    spec, (function, weights) = model.spec, network_function(model)
+    shapes = [None, f"{COARSEST_STRIDE} * rows, {COARSEST_STRIDE} * columns, 3", None, None]
+    network = jax2tf.convert(
+        function,
+        polymorphic_shapes=shapes,
+        with_gradient=False,
+        native_serialization_platforms=["cpu", "cuda"],
+    )
+    module = tf.Module()
+    module.weights = [tf.Variable(weight, trainable=False) for weight in weights]
+    module.classes = tf.Variable(spec.classes, trainable=False)
+    module.confidence = tf.Variable(spec.confidence, trainable=False, dtype=tf.float32)
+
+    def detect(image: Any, min_score: Any = None) -> dict[str, Any]:
+        sides = tf.cast(tf.shape(image)[:2], tf.float64)
+        size = _input_size(spec, sides)
+        fill = tf.constant(spec.padding, tf.float32)
+        pixels = (
+            tf.pad(
+                _resized(spec, image, size) - fill,
+                [[0, -size[0] % COARSEST_STRIDE], [0, -size[1] % COARSEST_STRIDE], [0, 0]],
+            )
+            + fill
+        )
+        width_and_height = tf.cast(size[::-1], tf.float32)
+        least = module.confidence if min_score is None else min_score
+        *results, valid = network(list(module.weights), pixels, width_and_height, least)
+        boxes, scores, labels = (tf.boolean_mask(part, valid) for part in results)
+        boxes *= tf.tile(tf.cast(sides[::-1], tf.float32) / width_and_height, [2])
+        return {"boxes": boxes, "scores": scores, "labels": tf.cast(labels, tf.int64)}
+
+    image = tf.TensorSpec([None, None, 3], tf.uint8, "image")
+    module.__call__ = tf.function(detect, autograph=False)
+    module.__call__.get_concrete_function(image, tf.TensorSpec([], tf.float32, "min_score"))
+    tf.saved_model.save(module, str(folder), signatures=module.__call__.get_concrete_function(image))
+
+
+def load_savedmodel(folder: Path) -> Callable[[Pixels, float], tuple[Floats, Floats, Ints]]:
+    module = tf.saved_model.load(str(folder))
+
+    def detect(pixels: Pixels, min_score: float) -> tuple[Floats, Floats, Ints]:
+        found = module(pixels, tf.constant(min_score, tf.float32))
+        return np.asarray(found["boxes"]), np.asarray(found["scores"]), np.asarray(found["labels"])
+
+    return detect
+
+
+def _input_size(spec: ModelSpec, sides: Any) -> Any:
+    """As `ModelSpec.input_size`, for height and width."""
+    if spec.resize == "stretch":
+        return tf.constant([spec.image_size] * 2)
+    short_side = spec.short_side or spec.image_size
+    exact = sides * tf.minimum(spec.image_size / tf.reduce_max(sides), short_side / tf.reduce_min(sides))
+    return tf.maximum(tf.cast(exact if spec.resize == "torchvision" else tf.round(exact), tf.int32), 1)
+
+
+def _resized(spec: ModelSpec, image: Any, size: Any) -> Any:
+    if spec.resize == "torchvision":
+        return tf.image.resize(image, size)
+    if spec.resize == "stretch":
+        return tf.clip_by_value(
+            tf.round(_cubic(_cubic(tf.cast(image, tf.float32), size[0]), size[1])), 0, 255
+        )
+    return tf.round(tf.image.resize(image, size, antialias=True))
+
+
+def _cubic(image: Any, count: Any) -> Any:
+    """[H, W, 3] -> [W, count, 3], with OpenCV's cubic filter. TensorFlow's own is softer."""
+    rows = tf.shape(image)[0]
+    centres = (tf.range(count, dtype=tf.float32)[:, None] + 0.5) * tf.cast(rows / count, tf.float32) - 0.5
+    taps = tf.floor(centres) + tf.range(-1.0, 3.0)
+    gap = tf.abs(centres - taps)
+    weights = tf.where(gap <= 1, (1.25 * gap - 2.25) * gap**2 + 1, -0.75 * (gap - 1) * (gap - 2) ** 2)
+    return tf.einsum(
+        "nt,ntwc->wnc", weights, tf.gather(image, tf.clip_by_value(tf.cast(taps, tf.int32), 0, rows - 1))
+    )

@@ -1,0 +1,175 @@
+"""Frames from a video file or a camera, and back into a file that browsers play."""
+
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from itertools import chain, islice
+from pathlib import Path
+from threading import Condition, Thread
+from typing import Any
+
+from PIL import Image
+
+from frcnn.errors import FrcnnError, first_line
+from frcnn.extras import needing
+from frcnn.structures import Frame
+
+SUFFIXES = frozenset(
+    f".{suffix}" for suffix in "3gp avi flv m2ts m4v mkv mov mp4 mpeg mpg mts ogv ts webm wmv".split()
+)
+# Only containers that hold their own frames: a playlist in disguise would open other files, or addresses.
+_CONTAINERS = "asf,avi,flv,matroska,mov,mpeg,mpegts,mpegvideo,ogg"
+_CLOCK = Fraction(1, 90_000)
+_USUAL_RATE = 30
+_SECONDS_THAT_MAY_BE_MISSING = 1
+
+
+def library() -> Any:
+    with needing("video", "video"):
+        import av
+    return av
+
+
+def read_file(path: str) -> Iterator[Frame]:
+    with _opened(path) as container:
+        stream, time = container.streams.video[0], None
+        stream.thread_type = "AUTO"
+        for frame in _frames(container, path):
+            yield frame
+            time = frame.time
+        if time is None:
+            raise ValueError("it has no frames")
+        stated = float((stream.duration or 0) * stream.time_base)
+        if (
+            stated - time > max(_SECONDS_THAT_MAY_BE_MISSING, 0.1 * stated)
+            and frame.index + 1 < stream.frames
+        ):
+            raise ValueError(f"it is cut off after {time:.1f} of its {stated:.1f} s")
+
+
+def frame_count(path: str) -> int:
+    """As the file states it, or else 0."""
+    library()  # its absence is not the file's fault
+    try:
+        with _opened(path) as container:
+            return int(container.streams.video[0].frames)
+    except FrcnnError:
+        return 0
+
+
+def read_camera(name: str) -> Iterator[Frame]:
+    """The latest frame each time, so that a slow model skips frames and does not fall behind."""
+    latest: deque[Frame | Exception | None] = deque(maxlen=1)
+    changed, wanted = Condition(), True
+
+    def offer(item: Frame | Exception | None) -> None:
+        with changed:
+            changed.wait_for(lambda: isinstance(item, Frame) or not latest or not wanted)
+            latest.append(item)
+            changed.notify_all()
+
+    def capture() -> None:
+        try:
+            with _naming(name, "open the camera"), library().open(*_camera_address(name)) as container:
+                for frame in _frames(container, name):
+                    offer(frame)
+                    if not wanted:
+                        break
+            offer(None)
+        except Exception as error:
+            offer(error)
+
+    thread = Thread(target=capture, daemon=True)
+    thread.start()
+    try:
+        while True:
+            with changed:
+                changed.wait_for(lambda: latest)
+                item = latest.pop()
+                changed.notify_all()
+            if isinstance(item, Exception):
+                raise item
+            if item is None:
+                return
+            yield item
+    finally:
+        with changed:
+            wanted = False
+            changed.notify_all()
+        thread.join(1)
+
+
+def _camera_address(name: str) -> tuple[str, str, str, dict[str, str]]:
+    """The device, the mode, FFmpeg's format and its options."""
+    which = name.removeprefix("camera").removeprefix(":") or "0"
+    if sys.platform == "darwin":
+        return f"{which}:none", "r", "avfoundation", {"framerate": str(_USUAL_RATE)}
+    if sys.platform == "win32":
+        if which.isdecimal():
+            raise FrcnnError(
+                f'{name}: on Windows, name the camera as Device Manager does: "camera:Integrated Camera"'
+            )
+        return f"video={which}", "r", "dshow", {}
+    return f"/dev/video{which}" if which.isdecimal() else which, "r", "v4l2", {}
+
+
+def _frames(container: Any, name: str) -> Iterator[Frame]:
+    """As a player shows them: upright, with square pixels, and timed from the first."""
+    stream, first = container.streams.video[0], None
+    rate, aspect = stream.guessed_rate or _USUAL_RATE, stream.sample_aspect_ratio or 1
+    for index, frame in enumerate(container.decode(stream)):
+        time = float(index / rate) if frame.time is None else frame.time
+        first = time if first is None else first
+        picture = Image.fromarray(frame.to_ndarray(width=round(frame.width * aspect), format="rgb24"))
+        yield Frame(
+            picture.rotate(frame.rotation, expand=True) if frame.rotation else picture,
+            name,
+            index,
+            time - first,
+        )
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[Any]:
+    options = {"format_whitelist": _CONTAINERS}
+    with (
+        _naming(path, "read the video"),
+        open(path, "rb") as file,
+        library().open(file, container_options=options, metadata_errors="ignore") as container,
+    ):
+        if not container.streams.video:
+            raise ValueError("it has no picture")
+        yield container
+
+
+@contextmanager
+def _naming(name: object, action: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, library().FFmpegError) as error:
+        raise FrcnnError(
+            f"{name}: cannot {action}: {getattr(error, 'strerror', None) or first_line(error)}"
+        ) from None
+
+
+def write_file(path: Path, pictures: Iterable[tuple[Image.Image, float]]) -> None:
+    """H.264 in MP4, each picture at its time in seconds. If `pictures` raises, those so far are kept."""
+    av, rest = library(), iter(pictures)
+    head = list(islice(rest, 1))
+    with av.open(str(path.absolute()), "w", "mp4", options={"movflags": "faststart"}) as container:
+        # Without B-frames, so that uneven times keep their order.
+        stream = container.add_stream("libx264", _USUAL_RATE, {"preset": "veryfast", "crf": "21", "bf": "0"})
+        width, height = (side + side % 2 for side in head[0][0].size)  # the colours are stored at half size
+        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
+        stream.time_base = stream.codec_context.time_base = _CLOCK
+        stream.codec_context.colorspace = av.video.reformatter.Colorspace.ITU601  # what the conversion uses
+        tick = -1
+        try:
+            for picture, time in chain(head, rest):
+                frame, tick = av.VideoFrame.from_image(picture), max(tick + 1, round(time / _CLOCK))
+                frame.pts, frame.time_base = tick, _CLOCK
+                container.mux(stream.encode(frame))
+        finally:
+            container.mux(stream.encode())

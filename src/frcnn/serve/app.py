@@ -1,0 +1,154 @@
+"""The routes, and running them."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from importlib.resources import files
+from io import BytesIO
+from typing import IO, Annotated, Any
+
+import python_multipart  # noqa: F401  Starlette would miss it only at the first form
+import uvicorn
+from fastapi import FastAPI, HTTPException, Query, Request, Response
+from fastapi.responses import JSONResponse
+from PIL import Image
+from pydantic import BaseModel
+
+from frcnn import __version__
+from frcnn.config import ServeSettings
+from frcnn.console import log
+from frcnn.data.images import load_fitted
+from frcnn.errors import FrcnnError, first_line
+from frcnn.inference.streaming import Streamer
+from frcnn.serve.uploads import uploaded
+from frcnn.serve.worker import Worker
+from frcnn.structures import fitted_size
+
+MOST_WAITING = 64
+_PREVIEW_SIDE = 4096
+_PAGE = {
+    "/": ("index.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+}
+_BINARY = {"type": "string", "format": "binary"}
+_TAKES_AN_IMAGE: dict[str, Any] = {
+    "openapi_extra": {
+        "requestBody": {
+            "required": True,
+            "content": {
+                "multipart/form-data": {"schema": {"type": "object", "properties": {"file": _BINARY}}},
+                "application/octet-stream": {"schema": _BINARY},
+            },
+        }
+    },
+    "responses": {
+        400: {"description": "Not an image, or a damaged one"},
+        413: {"description": "Over 50 MB or 100 megapixels"},
+        503: {"description": "The queue is full"},
+    },
+}
+
+
+class Detection(BaseModel):
+    box: tuple[float, float, float, float]
+    label: str
+    score: float
+
+
+class Prediction(BaseModel):
+    """A box is x1 y1 x2 y2 in the pixels of the upright image. The best detection comes first."""
+
+    image: None
+    width: int
+    height: int
+    detections: list[Detection]
+
+
+def create_app(predictor: Streamer, settings: ServeSettings) -> FastAPI:
+    app = FastAPI(title="frcnn", version=__version__, redoc_url=None)
+    worker, previews, waiting = Worker(predictor, settings), ThreadPoolExecutor(1), 0
+    confidence = predictor.spec.confidence if settings.conf is None else settings.conf
+    worker.submit(
+        Image.new("RGB", (64, 64)), 1
+    ).result()  # a wrong setting fails now, and not in each request
+
+    @asynccontextmanager
+    async def admitted(request: Request) -> AsyncIterator[IO[bytes]]:
+        nonlocal waiting
+        if waiting >= MOST_WAITING:
+            raise HTTPException(503, "the queue is full; try again", {"Retry-After": "1"})
+        waiting += 1
+        try:
+            async with uploaded(request) as file:
+                yield file
+        except FrcnnError as error:
+            raise HTTPException(400, str(error).removeprefix("image: ")) from None
+        finally:
+            waiting -= 1
+
+    @app.post("/predict", response_model=Prediction, **_TAKES_AN_IMAGE)
+    async def predict(
+        request: Request,
+        conf: Annotated[float, Query(ge=0, le=1, description="The lowest score to keep")] = confidence,
+    ) -> Response:
+        """The objects in one image, which is the body or a form's file."""
+        async with admitted(request) as file:
+            return JSONResponse((await asyncio.wrap_future(worker.submit(file, conf))).to_dict())
+
+    @app.post("/preview", response_class=Response, **_TAKES_AN_IMAGE)
+    async def preview(request: Request) -> Response:
+        """The image as an upright JPEG, for types that a browser cannot show."""
+        async with admitted(request) as file:
+            return Response(
+                await asyncio.wrap_future(previews.submit(_as_jpeg, file)), media_type="image/jpeg"
+            )
+
+    @app.get("/health")
+    async def health() -> dict[str, Any]:
+        """The model's classes and default confidence, and how many requests are in the queue."""
+        return {
+            "status": "ok",
+            "classes": predictor.spec.classes,
+            "confidence": confidence,
+            "waiting": waiting,
+        }
+
+    async def page(request: Request) -> Response:
+        name, kind = _PAGE[request.scope["route"].path]
+        policy = {"Content-Security-Policy": "default-src 'self'; img-src blob: data:"}
+        return Response((files("frcnn.serve") / "page" / name).read_bytes(), headers=policy, media_type=kind)
+
+    for route in _PAGE:
+        app.get(route, include_in_schema=False)(page)
+    return app
+
+
+def serve(predictor: Streamer, settings: ServeSettings) -> None:
+    host, port = settings.host, settings.port
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        raise FrcnnError(f"cannot listen on {host}, port {port}: {first_line(error)}") from None
+    with listener, suppress(KeyboardInterrupt):
+        listener.setsockopt(
+            socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
+        )  # or a body waits 40 ms behind its header
+        config = uvicorn.Config(
+            create_app(predictor, settings), log_level="warning", timeout_graceful_shutdown=10
+        )
+        name = f"[{host}]" if ":" in host else host
+        log.info(f"Serving on http://{name}:{listener.getsockname()[1]} (Ctrl-C stops)")
+        uvicorn.Server(config).run([listener])
+
+
+def _as_jpeg(file: IO[bytes]) -> bytes:
+    image, _ = load_fitted(
+        file, lambda width, height: fitted_size(width, height, min(_PREVIEW_SIDE, max(width, height)))
+    )
+    image.save(content := BytesIO(), "JPEG", quality=92)
+    return content.getvalue()

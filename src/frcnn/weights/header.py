@@ -1,0 +1,27 @@
+"""The text that describes a model, alike in a model file and in an export."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from frcnn.errors import FrcnnError, first_line
+from frcnn.model.spec import ModelSpec
+
+FORMAT_VERSION = 2  # each version so far only adds to the spec, with defaults that describe the older models
+
+
+def describe(spec: ModelSpec) -> dict[str, str]:
+    return {"format": "frcnn", "format_version": str(FORMAT_VERSION), "spec": json.dumps(asdict(spec))}
+
+
+def read_spec(path: Path, metadata: dict[str, str]) -> ModelSpec:
+    if metadata.get("format") != "frcnn":
+        raise FrcnnError(f"{path}: this file was not written by frcnn")
+    if (version := metadata.get("format_version")) not in [str(n + 1) for n in range(FORMAT_VERSION)]:
+        raise FrcnnError(
+            f"{path}: it has format version {version}, and this frcnn reads up to {FORMAT_VERSION}; upgrade"
+        )
+    try:
+        return ModelSpec(**json.loads(metadata["spec"]))
+    except (KeyError, TypeError, ValueError) as error:
+        raise FrcnnError(f"{path}: its description is damaged: {first_line(error)}") from None
