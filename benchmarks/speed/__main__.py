@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import commands
+import exported
 import feeding
 import versus
 
@@ -20,6 +21,7 @@ PARTS = {
     "inference": versus.inference,
     "training": versus.training,
     "short-run": versus.short_run,
+    "exports": exported.small,
     "feeding": feeding.feeding,
     "commands": commands.commands,
 }

@@ -4,6 +4,7 @@ import gc
 from dataclasses import replace
 from functools import partial
 
+import exported
 import numpy as np
 import peer
 import torch
@@ -68,6 +69,9 @@ def inference(args, folder):
     for name, compiled in _variants(args).items():
         time = seconds(partial(detector.predict, pixels.numpy(), conf=0.05, compile=compiled), **clock)
         show(f"one 512x512 image: frcnn, {name}", f"{1000 * time:7.1f} ms, {min(times.values()) / time:.1f}x")
+    if not args.on_gpu:
+        for name, time in exported.times(model, pixels.numpy(), folder):
+            show(f"one 512x512 image: {name}", f"{1000 * time:7.1f} ms, {min(times.values()) / time:.1f}x")
 
 
 def training(args, _):

@@ -27,7 +27,9 @@ class _Feeds(quantization.CalibrationDataReader):  # type: ignore[misc]
 
 def quantised(network: Any, inputs: Iterator[Prepared], scratch: Path) -> Any:
     """From one `onnx_ir.Model` to another. The layers that give scores and deltas keep their floats."""
-    exact = _after_the_hidden_layers(network.graph)
+    # So does the first, which is cheap, and would lose more accuracy than all the others together.
+    exact = {next(node for node in network.graph if node.op_type in _LAYERS)}
+    exact |= _after_the_hidden_layers(network.graph)
     quantization.quantize_static(
         ir.to_proto(network),
         scratch / "int8.onnx",

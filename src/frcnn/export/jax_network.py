@@ -20,7 +20,7 @@ _ATEN = torch.ops.aten
 
 def network_function(model: FasterRcnn) -> tuple[Callable[..., Any], list[NDArray[Any]]]:
     """A function of the weights and of the inputs of `program.trace`; and the weights."""
-    program = trace(model, native_pooling=False).run_decompositions().run_decompositions(DECOMPOSITIONS)
+    program = trace(model, for_onnx=False).run_decompositions().run_decompositions(DECOMPOSITIONS)
     graph = program.graph
     for assertion in graph.find_nodes(op="call_function", target=_ATEN._assert_scalar.default):
         graph.erase_node(assertion)  # torch's own notes on shapes, which JAX cannot decide

@@ -17,7 +17,7 @@ def network_graph(model: FasterRcnn) -> Any:
     """An `onnx_ir.Model` with the inputs and results of `program.trace`."""
     own_operators: Any = {torch.ops.frcnn.nms.default: _nms, torch.ops.frcnn.roi_align.default: _roi_align}
     program = torch.onnx.export(
-        trace(model, native_pooling=True),
+        trace(model, for_onnx=True),
         input_names=["pixels", "size", "least_score"],
         opset_version=op.version,
         custom_translation_table=own_operators,

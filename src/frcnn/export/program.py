@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -22,11 +23,24 @@ class _OneImage(nn.Module):
         return [part[0] for part in self.model(pixels[None], size[None], min_score)[:4]]
 
 
-def trace(model: FasterRcnn, native_pooling: bool) -> ExportedProgram:
-    """With `native_pooling`, RoIAlign stays one node, `frcnn::roi_align`, for a runtime's own kernel."""
+class _AsConvolution(nn.Module):
+    """A linear layer. In 8 bits and without VNNI, OpenVINO's convolution is twice as fast as its product."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(layer.weight[:, :, None, None], False), layer.bias
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """[1, R, inputs] -> [1, R, outputs]"""
+        return nn.functional.conv2d(rows[None].permute(0, 3, 1, 2), self.weight, self.bias).permute(0, 2, 3, 1)[0]
+
+
+def trace(model: FasterRcnn, for_onnx: bool) -> ExportedProgram:
+    """With `for_onnx`, RoIAlign stays one node, `frcnn::roi_align`, for the runtime's own kernel."""
     model = deepcopy(model).cpu().eval().requires_grad_(False).to(memory_format=torch.contiguous_format)
-    if model.head and native_pooling:
+    if model.head and for_onnx:
         model.head.pool = _pool_in_one_node
+        model.head.hidden[0] = _AsConvolution(cast(nn.Linear, model.head.hidden[0]))
     width, height = 5 * COARSEST_STRIDE, 4 * COARSEST_STRIDE
     example = torch.zeros(height, width, 3), torch.tensor([width, height]).float(), torch.tensor(0.5)
     sides = {0: COARSEST_STRIDE * Dim("rows"), 1: COARSEST_STRIDE * Dim("columns")}

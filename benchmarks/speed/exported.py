@@ -1,0 +1,51 @@
+"""Exports on the CPU, from an array to final boxes."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import onnx_ir
+from timing import seconds, show
+
+from frcnn import Detector
+from frcnn.data.convert import write_dataset
+from frcnn.data.discovery import load_dataset
+from frcnn.data.images import load_image
+from frcnn.extras import needing
+from frcnn.inference.preprocess import prepare_image
+from frcnn.weights.model_file import load_model
+
+
+def times(model, pixels, folder):
+    """Each form's name and seconds. The check is left out: these models have learned too little for int8's."""
+    with needing("openvino", "this part"):
+        from frcnn.export.eight_bit import quantised
+        from frcnn.export.onnx_network import network_graph
+        from frcnn.export.to_onnx import framed
+        from frcnn.export.to_openvino import write_openvino
+
+    logging.disable(logging.WARNING)
+    onnx_ir.save(network_graph(model), folder / "network.onnx")
+    for ending in ("", ", int8"):
+        network = onnx_ir.load(folder / "network.onnx")
+        if ending:
+            network = quantised(network, iter([prepare_image(model.spec, pixels)]), folder)
+        whole = framed(network, model.spec)
+        (folder / "model.onnx").write_bytes(whole.SerializeToString())
+        write_openvino(whole, folder / f"model{len(ending)}.xml")
+        for name, file in (("ONNX", "model.onnx"), ("OpenVINO", f"model{len(ending)}.xml")):
+            predict = partial(Detector(folder / file).predict, pixels, conf=0.05)
+            yield name + ending, seconds(predict, warm_up=2, rounds=15)
+
+
+def small(args, folder):
+    dataset = load_dataset(args.data)
+    few = dataset.splits["train"][:8]
+    write_dataset(replace(dataset, splits={"train": few, "val": dataset.splits["train"][-4:]}), "coco", folder / "data")
+    detector = Detector("small", "cpu")
+    run = detector.train(folder / "data", out=folder / "run", imgsz=512, epochs=3, pretrained=args.pretrained)
+    pixels = np.asarray(load_image(few[0].image).resize((512, 512)))
+    own = seconds(partial(detector.predict, pixels, conf=0.05), warm_up=2, rounds=15)
+    for name, time in [("torch", own), *times(load_model(run.model), pixels, folder)]:
+        show(f"small, one 512x512 image: {name}", f"{1000 * time:7.1f} ms")
