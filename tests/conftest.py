@@ -1,4 +1,7 @@
 import json
+import os
+import shutil
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,6 +11,9 @@ from helpers import QUICK
 from frcnn import Detector
 from frcnn.cli import main
 from frcnn.data.synthetic import write_shapes
+from frcnn.extras import silence_telemetry
+
+silence_telemetry()  # tests import the runtimes themselves
 
 
 @pytest.fixture(scope="session")
@@ -30,6 +36,40 @@ def trained(shapes, tmp_path_factory):
     """A tiny network trained from scratch, so that no test but the demo's needs a download."""
     out = tmp_path_factory.mktemp("trained") / "run"
     return Detector("small", "cpu").train(shapes, out=out, **{**QUICK, "epochs": 12, "lr": 2e-3})
+
+
+@pytest.fixture(scope="session")
+def exported(trained, shapes, tmp_path_factory):
+    """That model as an ONNX file."""
+    out = tmp_path_factory.mktemp("exported") / "model.onnx"
+    return Detector(trained.model, "cpu").export(to="onnx", out=out, samples=shapes / "val/images")
+
+
+@pytest.fixture(scope="session")
+def tensorflow():
+    if not (find_spec("tensorflow") and find_spec("tf_keras")) and not os.environ.get(
+        "FRCNN_REQUIRE_TENSORFLOW"
+    ):
+        pytest.skip('needs TensorFlow: pip install -e ".[tensorflow-test]"')
+
+
+@pytest.fixture
+def browser():
+    if not shutil.which("chromium") and not os.environ.get("FRCNN_REQUIRE_CHROMIUM"):
+        pytest.skip("needs chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    flags = [
+        "--disable-gpu",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+    ]
+    is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # Chromium has no sandbox for root
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=flags, chromium_sandbox=not is_root
+        )
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import h5py
@@ -21,11 +20,7 @@ from frcnn.weights.model_file import load_model
 
 
 @pytest.fixture(scope="module", params=["RPN.h5", "RPN.weights.h5"], ids=["Keras 2", "Keras 3"])
-def keras_run(request, tmp_path_factory):
-    if not (find_spec("tensorflow") and find_spec("tf_keras")) and not os.environ.get(
-        "FRCNN_REQUIRE_TENSORFLOW"
-    ):
-        pytest.skip('needs TensorFlow: pip install -e ".[tensorflow-test]"')
+def keras_run(request, tensorflow, tmp_path_factory):
     folder = tmp_path_factory.mktemp("keras")
     pixels = np.asarray(Image.open(write_image(folder / "a.png", (512, 512))))
     np.save(folder / "input.npy", pixels)

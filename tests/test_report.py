@@ -1,7 +1,6 @@
 """The report as files, and as a page in Chromium."""
 
 import csv
-import os
 import shutil
 from dataclasses import replace
 
@@ -167,30 +166,15 @@ def test_names_stay_text_in_the_tables(awkward):
 
 
 @pytest.fixture
-def page():
+def page(browser):
     """Fails its test on a console message, a dialog or a request for anything but the page."""
-    if not shutil.which("chromium") and not os.environ.get("FRCNN_REQUIRE_CHROMIUM"):
-        pytest.skip("needs chromium on the PATH")
-    from playwright.sync_api import sync_playwright
-
-    flags = [
-        "--disable-gpu",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-    ]
-    is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # Chromium has no sandbox for root
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=flags, chromium_sandbox=not is_root
-        )
-        page, events, requests = browser.new_page(offline=True), [], []
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda what: events.append(what))
-        page.on("request", lambda request: requests.append(request.url))
-        yield page
-        assert events == []
-        assert [url for url in requests if not url.startswith("data:")] == [page.url]
+    page, events, requests = browser.new_page(offline=True), [], []
+    for event in ("console", "pageerror", "dialog"):
+        page.on(event, lambda what: events.append(what))
+    page.on("request", lambda request: requests.append(request.url))
+    yield page
+    assert events == []
+    assert [url for url in requests if not url.startswith("data:")] == [page.url]
 
 
 def test_the_filter_shows_one_class_and_names_stay_text(page, awkward):

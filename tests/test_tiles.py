@@ -19,9 +19,10 @@ from frcnn.data.dataset import Kind
 from frcnn.data.discovery import load_dataset
 from frcnn.data.large_image import LargeImage
 from frcnn.data.tiling import Tiling
-from frcnn.inference.network import Found, Network
+from frcnn.inference.network import Network
 from frcnn.inference.predictor import Predictor
 from frcnn.metrics.overlaps import touching
+from frcnn.structures import Found
 from frcnn.training.cropping import choose_cropping
 from frcnn.weights.presets import PRESETS
 

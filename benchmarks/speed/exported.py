@@ -42,7 +42,9 @@ def times(model, pixels, folder):
 def small(args, folder):
     dataset = load_dataset(args.data)
     few = dataset.splits["train"][:8]
-    write_dataset(replace(dataset, splits={"train": few, "val": dataset.splits["train"][-4:]}), "coco", folder / "data")
+    write_dataset(
+        replace(dataset, splits={"train": few, "val": dataset.splits["train"][-4:]}), "coco", folder / "data"
+    )
     detector = Detector("small", "cpu")
     run = detector.train(folder / "data", out=folder / "run", imgsz=512, epochs=3, pretrained=args.pretrained)
     pixels = np.asarray(load_image(few[0].image).resize((512, 512)))

@@ -9,12 +9,16 @@ from frcnn.collector import collector_paused
 from frcnn.errors import FrcnnError
 
 
+def silence_telemetry() -> None:
+    """ONNX Runtime and OpenVINO report their use to their makers, from the import on, unless stopped."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+
+
 @contextmanager
 def needing(extra: str, purpose: str) -> Iterator[None]:
     """For a block of imports. A missing one gets the command that installs it."""
-    # ONNX Runtime and OpenVINO report their use to their makers, from the import on, unless stopped.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    silence_telemetry()
     try:
         with collector_paused():
             yield

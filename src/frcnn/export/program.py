@@ -32,7 +32,9 @@ class _AsConvolution(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         """[1, R, inputs] -> [1, R, outputs]"""
-        return nn.functional.conv2d(rows[None].permute(0, 3, 1, 2), self.weight, self.bias).permute(0, 2, 3, 1)[0]
+        return nn.functional.conv2d(rows[None].permute(0, 3, 1, 2), self.weight, self.bias).permute(
+            0, 2, 3, 1
+        )[0]
 
 
 def trace(model: FasterRcnn, for_onnx: bool) -> ExportedProgram:
