@@ -49,7 +49,7 @@ def client(number):
     outcomes, connection = Counter(), http.client.HTTPConnection("127.0.0.1", port, timeout=60)
     for turn in count(7 * number):
         if time.perf_counter() > end:
-            return outcomes
+            break
         is_bad = number % 10 == 9
         content, wanted = bad[turn % len(bad)] if is_bad else good[turn % len(good)]
         connection.request("POST", "/predict", content)
@@ -58,6 +58,7 @@ def client(number):
         right = response.status == wanted if is_bad else response.status == 200 and is_right(answer, wanted)
         outcomes[f"{response.status} {'right' if right else 'WRONG'}"] += 1
         time.sleep(0.1 * is_bad)
+    return outcomes
 
 
 command = [sys.executable, "-m", "frcnn", "serve", args.model, "--port", "0"]

@@ -22,7 +22,7 @@ from frcnn.inference.runtimes import open_runtime
 from frcnn.weights.model_file import load_model, save_model
 
 DOCS = (Path(__file__).parents[1] / "docs/export.md").read_text()
-# Each departs from `small` as some reference presets do. `benchmarks/exports.py` exports the presets themselves.
+# Each departs from `small` as some reference presets do. `benchmarks/exports.py` exports the real ones.
 LIKE_TORCHVISION = {
     "resize": "torchvision",
     "short_side": 96,

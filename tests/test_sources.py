@@ -29,8 +29,10 @@ def pictures(shapes):
 def record(path, pictures, times=TIMES, rotation=0, **options):
     path.parent.mkdir(exist_ok=True)
     with av.open(path, "w", options=options) as container:
+        container.metadata["title"] = "caf\udce9"  # Latin-1, as old cameras write
         stream = container.add_stream("libx264", 10, {"crf": "0"})
-        (stream.width, stream.height), stream.pix_fmt = pictures[0].size, "yuv444p"
+        codec = stream.codec_context
+        (codec.width, codec.height), codec.pix_fmt = pictures[0].size, "yuv444p"
         if rotation:
             stream.set_display_rotation(rotation)
         for picture, time in zip(pictures, times, strict=True):

@@ -18,7 +18,7 @@ from frcnn.weights.model_file import load_model
 
 
 def times(model, pixels, folder):
-    """Each form's name and seconds. The check is left out: these models have learned too little for int8's."""
+    """Each form's name and seconds. The check is left out: these models know too little for int8's."""
     with needing("openvino", "this part"):
         from frcnn.export.eight_bit import quantised
         from frcnn.export.onnx_network import network_graph

@@ -1,6 +1,7 @@
 """The ONNX model as OpenVINO's pair of files."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,19 @@ import numpy as np
 import openvino
 from openvino import opset13
 
+from frcnn.inference.runtimes import MIN_SCORE, expose_min_score
+
 _LAYERS = ("Convolution", "GroupConvolution", "MatMul")
 
 
 def write_openvino(onnx_model: Any, path: Path, float32: bool = False) -> None:
     """With `float32`, frcnn will not run its layers in bfloat16."""
+    # Read as a constant, the lowest score would be copied into the loops, where frcnn could not change it.
+    min_score = opset13.constant(expose_min_score(onnx_model := deepcopy(onnx_model)), name=MIN_SCORE)
     model = openvino.Core().read_model(onnx_model.SerializeToString())
+    exposed = model.get_parameters()[-1]
+    exposed.output(0).replace(min_score.output(0))
+    model.remove_parameter(exposed)
     for part in list(_with_loop_bodies(model)):
         _antialias(part)
         _keep_geometry_exact(part)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Lock
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,16 @@ from frcnn.weights.header import read_spec
 # An export holds its lowest score as a constant of this name, which is made an input here.
 MIN_SCORE = "min_score"
 OPENVINO_FILE = "model.xml"  # in a folder
+
+
+def expose_min_score(onnx_model: Any) -> Floats:
+    """Makes the constant an input, and returns the value that it had."""
+    import onnx
+
+    constants = onnx_model.graph.initializer
+    constant = constants.pop([constant.name for constant in constants].index(MIN_SCORE))
+    onnx_model.graph.input.append(onnx.helper.make_tensor_value_info(MIN_SCORE, onnx.TensorProto.FLOAT, []))
+    return onnx.numpy_helper.to_array(constant)
 
 
 class OnnxRuntime:
@@ -31,11 +42,7 @@ class OnnxRuntime:
         with _opening(path, "an ONNX"):
             model = onnx.load(path, "protobuf", load_external_data=False)
             self.spec = read_spec(path, {entry.key: entry.value for entry in model.metadata_props})
-            constants = model.graph.initializer
-            del constants[[constant.name for constant in constants].index(MIN_SCORE)]
-            model.graph.input.append(
-                onnx.helper.make_tensor_value_info(MIN_SCORE, onnx.TensorProto.FLOAT, [])
-            )
+            expose_min_score(model)
             options = onnxruntime.SessionOptions()
             options.add_session_config_entry("session.force_spinning_stop", "1")  # the next image is decoding
             self._session = onnxruntime.InferenceSession(

@@ -35,7 +35,7 @@ def library() -> Any:
 def read_file(path: str) -> Iterator[Frame]:
     with _opened(path) as container:
         stream, time = container.streams.video[0], None
-        stream.thread_type = "AUTO"
+        stream.codec_context.thread_type = "AUTO"
         for frame in _frames(container, path):
             yield frame
             time = frame.time
@@ -137,7 +137,7 @@ def _opened(path: str) -> Iterator[Any]:
     with (
         _naming(path, "read the video"),
         open(path, "rb") as file,
-        library().open(file, container_options=options, metadata_errors="ignore") as container,
+        library().open(file, container_options=options) as container,
     ):
         if not container.streams.video:
             raise ValueError("it has no picture")
@@ -162,9 +162,10 @@ def write_file(path: Path, pictures: Iterable[tuple[Image.Image, float]]) -> Non
         # Without B-frames, so that uneven times keep their order.
         stream = container.add_stream("libx264", _USUAL_RATE, {"preset": "veryfast", "crf": "21", "bf": "0"})
         width, height = (side + side % 2 for side in head[0][0].size)  # the colours are stored at half size
-        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
-        stream.time_base = stream.codec_context.time_base = _CLOCK
-        stream.codec_context.colorspace = av.video.reformatter.Colorspace.ITU601  # what the conversion uses
+        codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"
+        stream.time_base = codec.time_base = _CLOCK
+        codec.colorspace = av.video.reformatter.Colorspace.ITU601  # what the conversion uses
         tick = -1
         try:
             for picture, time in chain(head, rest):
