@@ -32,6 +32,13 @@ def shapes(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def few(tmp_path_factory):
+    """Six steps an epoch."""
+    write_shapes(folder := tmp_path_factory.mktemp("few") / "set", {"train": 24, "val": 6}, (160, 128))
+    return folder
+
+
+@pytest.fixture(scope="session")
 def trained(shapes, tmp_path_factory):
     """A tiny network trained from scratch, so that no test but the demo's needs a download."""
     out = tmp_path_factory.mktemp("trained") / "run"

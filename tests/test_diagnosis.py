@@ -9,8 +9,8 @@ from test_training import sample
 from frcnn import Detections
 from frcnn.data.dataset import Kind
 from frcnn.metrics import coco
+from frcnn.metrics import examination as examining
 from frcnn.metrics.diagnosis import Falsehood, Miss, diagnose
-from frcnn.metrics.examination import examine
 from frcnn.metrics.overlaps import box_areas, touching
 from frcnn.structures import Trace
 
@@ -30,6 +30,11 @@ def result(detections, candidates=()):
     regions, refined = (np.float32([r[i if len(r) > i else 0] for r in rows]).reshape(-1, 4) for i in (3, 0))
     by_class = np.float32([np.eye(3)[r[1]] * r[2] for r in rows]).reshape(-1, 3)
     return found, Trace(regions, np.arange(len(rows)), refined[:, None], by_class)
+
+
+def examine(samples, classes, traced):
+    pairs = zip(samples, traced, strict=True)
+    return examining.examine(samples, classes, [(f, examining.evidence_of(s, t)) for s, (f, t) in pairs])
 
 
 def kinds(masks):

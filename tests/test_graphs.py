@@ -86,7 +86,7 @@ def test_a_replayed_step_trains_the_same_weights(start_recording):
     expected = trained_on_two_shapes()
     start_recording()
     torch.testing.assert_close(trained_on_two_shapes(), expected)
-    assert Tape.replays == 6
+    assert Tape.replays == 7
 
 
 def test_a_replayed_prediction_follows_its_image_and_its_settings(start_recording):

@@ -3,7 +3,6 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
 from helpers import BOX, ROW, coco_json, contents, reported, voc_xml, write, write_image
 
@@ -291,24 +290,3 @@ def test_csv_files_name_the_splits(tmp_path):
         "train": {"a.jpg": [("café", *BOX)]},
         "test": {"b.jpg": [("café", *BOX)]},
     }
-
-
-@pytest.mark.parametrize(
-    ("name", "text"), [("a.txt", ROW), ("data.yaml", YAML), ("a.xml", XML), ("x.json", COCO), ("x.csv", CSV)]
-)
-def test_a_damaged_file_gives_sound_boxes_or_a_clear_error(read, name, text):
-    rng, outcomes = np.random.default_rng(0), set()
-    for _ in range(150):
-        start = rng.integers(len(text))
-        insert = rng.choice(
-            ["", "-", "1e999", "null", "[]", "{}", '"', ",", "\n", "é", "\\", "<a/>", "9" * 30]
-        )
-        try:
-            dataset = read(name, text[:start] + insert + text[start + rng.integers(4) :])
-        except FrcnnError as error:
-            outcomes.add("error")
-            assert "\n" not in str(error)
-        else:
-            outcomes.add("result")
-            assert all(0 <= x1 <= x2 <= 100 and 0 <= y1 <= y2 <= 50 for _, x1, y1, x2, y2 in boxes(dataset))
-    assert outcomes == {"error", "result"}

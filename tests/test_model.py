@@ -5,7 +5,7 @@ from helpers import tiny_model, truth_of
 from frcnn import FrcnnError
 from frcnn.devices import autocast
 from frcnn.model.backbone import Backbone, required_side
-from frcnn.model.losses import compute_losses
+from frcnn.model.losses import compute_losses, mean_losses
 from frcnn.model.objective import Objective
 from frcnn.ops.boxes import iou, take
 
@@ -21,7 +21,7 @@ def images(count=2):
 def losses_and_gradients(truth, dtype=torch.float32):
     model = tiny_model().train()
     with autocast(torch.device("cpu"), dtype):
-        losses = torch.stack(compute_losses(model, images(), truth, Objective(regions=32)))
+        losses = mean_losses(compute_losses(model, images(), truth, Objective(regions=32)))
     losses.sum().backward()
     return losses, [parameter.grad for parameter in model.parameters()]
 

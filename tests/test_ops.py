@@ -97,8 +97,8 @@ def test_sampling_keeps_to_its_quota(seed, positives, negatives, expected):
 
 def test_sampling_favours_no_candidate():
     torch.manual_seed(0)
-    positive = (torch.arange(40) < 20).expand(4000, -1)
-    shares = draw(positive, ~positive, 10, 0.5).places.flatten().bincount() / 4000
+    positive = torch.arange(40)[None] < 20
+    shares = torch.cat([draw(positive, ~positive, 10, 0.5).places[0] for _ in range(4000)]).bincount() / 4000
     assert (shares - 0.25).abs().max() < 0.03
 
 

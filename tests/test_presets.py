@@ -72,7 +72,7 @@ def test_the_rate_steps_down_after_five_sevenths():
 def test_without_augmentation_an_image_is_shown_whole_or_mirrored(few):
     samples = load_dataset(few).splits["all"]
     augmenter = Augmenter(samples, 200, (0, 0), True, lambda width, height: (2 * width, 2 * height))
-    examples = [augmenter.example(0, np.random.default_rng(seed), mosaic=True) for seed in range(8)]
+    examples = [augmenter.example([0], np.random.default_rng(seed)) for seed in range(8)]
     assert {example.pixels.shape for example in examples} == {(100, 200, 3)}
     assert {tuple(example.boxes[0].round()) for example in examples} == {(20, 20, 60, 60), (140, 20, 180, 60)}
 

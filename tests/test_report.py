@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from test_diagnosis import BOX, CLASSES, FAR, result
+from test_diagnosis import BOX, CLASSES, FAR, examine, result
 from test_training import sample
 
 from frcnn import Detector
 from frcnn.data.dataset import Dataset
-from frcnn.metrics.examination import examine
 from frcnn.metrics.scores import score
 from frcnn.report import cases, tables
 from frcnn.report.advice import advise

@@ -83,10 +83,11 @@ def test_the_step_calls_the_same_operators_whatever_the_batch_size():
 def test_the_losses_compile_to_one_graph_with_the_same_result():
     step, batch = TrainStep(tiny_model(), PLAN, CPU, torch.bfloat16), batch_of()
     results = []
-    for compute in (step.losses, torch.compile(step.losses, fullgraph=True, backend="aot_eager")):
+    losses = step.gradients.losses
+    for compute in (losses, torch.compile(losses, fullgraph=True, backend="aot_eager")):
         torch.manual_seed(0)
         results.append(compute(batch))
-        results[-1].sum().backward()
+        results[-1][0].sum().backward()
     torch.testing.assert_close(*results, atol=0.02, rtol=0.02)
 
 
@@ -96,7 +97,7 @@ def test_a_failed_compilation_leaves_the_eager_step(monkeypatch, capsys):
 
     monkeypatch.setattr(torch, "compile", lambda *args, **kwargs: broken)
     step = TrainStep(tiny_model(), PLAN, CPU, torch.bfloat16)
-    step.compile()
+    step.gradients.compile()
     assert step(batch_of(), 1.0).isfinite().all()
     assert "runs eagerly: no compiler" in capsys.readouterr().err
 
@@ -115,10 +116,13 @@ def test_each_precision_lowers_the_loss_and_leaves_frozen_layers_alone(dtype):
 def test_a_loss_that_is_not_finite_is_shown_and_changes_no_weight():
     step, batch = TrainStep(tiny_model(), PLAN, CPU, torch.bfloat16), batch_of()
     step(batch, 1.0)
-    before = [parameter.clone() for parameter in step.parameters]
-    step.model.head.hidden.register_forward_hook(lambda layer, inputs, output: output * torch.nan)
+    before = {name: value.clone() for name, value in step.state().items() if "num_batches" not in name}
+    before = {name: value for name, value in before.items() if name.startswith(("model", "optimiser"))}
+    step.model.backbone.body.bn1.register_forward_hook(lambda layer, inputs, output: output * torch.nan)
     assert step(batch, 1.0).isnan().any()
-    torch.testing.assert_close(step.parameters, before, atol=0, rtol=0)
+    after = step.state()
+    torch.testing.assert_close({name: after[name] for name in before}, before, atol=0, rtol=0)
+    assert all(value.isfinite().all() for value in after.values())
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -128,7 +132,7 @@ def test_on_a_gpu_the_step_learns_and_never_synchronises(compiled, capsys):
     step, batch = TrainStep(tiny_model(), PLAN, *choose_hardware(0, None)), batch_of().to(device)
     first = step(batch, 1.0)
     if compiled:
-        step.compile()
+        step.gradients.compile()
     for _ in range(4):
         step(batch, 1.0)
     assert "Could not" not in capsys.readouterr().err

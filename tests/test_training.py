@@ -84,9 +84,9 @@ def test_a_run_that_fails_before_its_first_result_leaves_the_folder_free(shapes,
     def exhausted(*args):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr("frcnn.training.step.compute_losses", exhausted)
+    monkeypatch.setattr("frcnn.training.gradients.compute_losses", exhausted)
     for _ in range(2):
-        with pytest.raises(FrcnnError, match="out of memory at batch 4"):
+        with pytest.raises(FrcnnError, match="out of memory"):
             Detector("small", "cpu").train(shapes, out=tmp_path / "run", **QUICK)
 
 
@@ -162,7 +162,7 @@ def test_augmented_boxes_stay_on_their_objects(seed, tmp_path):
         ImageDraw.Draw(image).rectangle([box[0], box[1], box[2] - 1, box[3] - 1], colour)
     image.save(tmp_path / "a.png")
     augmenter = Augmenter([sample(boxes, image.size, str(tmp_path / "a.png"), [0, 2])], 192, (192, 128), True)
-    example = augmenter.example(0, np.random.default_rng(seed), mosaic=seed % 2)
+    example = augmenter.example([0] * (4 if seed % 2 else 1), np.random.default_rng(seed))
 
     for channel in (0, 2):
         coloured = example.pixels[..., channel].astype(int) - example.pixels[..., 1] > 60

@@ -28,7 +28,7 @@ def _inputs(args, count, width, height):
     """Real images stretched to one size, as a batch; and a function that builds the peer for them."""
     dataset = load_dataset(args.data)
     augmenter = Augmenter(dataset.splits["train"][:count], 0, (0, 0), False, lambda *_: (width, height))
-    batch = collate([augmenter.example(i, np.random.default_rng(0), False) for i in range(count)])
+    batch = collate([augmenter.example([i], np.random.default_rng(0)) for i in range(count)])
     sizes = {"min_size": min(width, height), "max_size": max(width, height)}
     return batch, lambda: peer.build(len(dataset.classes), args.pretrained, **sizes)
 
@@ -95,7 +95,7 @@ def _compare_steps(args, count, width, height):
         recipe = replace(PRESETS["resnet50-fpn"].recipe, lr=_RATE)
         step = TrainStep(_ours(build), Plan(recipe, 1, _RATE, 0, (width, height), 0), *args.hardware)
         if compiled:
-            step.compile()
+            step.gradients.compile()
         return lambda: step(batch, 1)
 
     best_peer = 0

@@ -75,7 +75,9 @@ class TrainSettings(Settings):
         None, int, "long side of the network's input (default: by object size)", "N", least=64, most=8192
     )
     tile: int | None = _tile_setting("for large images with small objects")
-    batch: int | None = setting(None, int, "images a step (default: the preset's)", "N", least=1, most=1024)
+    batch: int | None = setting(
+        None, int, "images a step, over all devices (default: the preset's)", "N", least=1, most=1024
+    )
     lr: float | None = setting(
         None, float, "peak learning rate (default: the preset's)", "X", least=1e-8, most=1
     )
@@ -87,6 +89,9 @@ class TrainSettings(Settings):
     )
     box_weight: float | None = setting(None, float, "weight of the box losses (default: 1)", "X", most=1000)
     backbone: str | None = setting(None, str, "a timm model in place of the preset's backbone", "NAME")
+    backbone_weights: Path | None = setting(
+        None, Path, "the backbone's weights in a local file, in place of the download", "FILE"
+    )
     pretrained: bool = setting(True, bool, "start from the backbone's ImageNet weights (default: on)")
     flip: bool = setting(True, bool, "mirror images; turn off if that changes a class (default: on)")
     compile: bool | None = setting(None, bool, "compile the step (default: on CUDA, if that pays)")
@@ -95,6 +100,8 @@ class TrainSettings(Settings):
     def __post_init__(self) -> None:
         if self.time is not None:
             seconds(self.time)
+        if self.backbone_weights and not self.pretrained:
+            raise FrcnnError("backbone_weights needs pretrained, which is turned off")
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
 from time import monotonic
@@ -30,7 +30,10 @@ from frcnn.model.spec import ModelSpec
 from frcnn.outputs import output_folder
 from frcnn.provenance import call_text, environment, typed_command
 from frcnn.structures import Detections, ImageLike
+from frcnn.team.joining import together
+from frcnn.team.members import current_team, device_names
 from frcnn.training import run_folder
+from frcnn.training.order import Order
 from frcnn.training.run_folder import Run
 from frcnn.weights.presets import PRESETS, default_preset
 
@@ -45,13 +48,14 @@ class Detector:
     def __init__(
         self,
         model: str | Path | None = None,
-        device: str | int | None = None,
+        device: str | int | Sequence[str | int] | None = None,
         *,
         weights: str | None = None,
         precision: str | None = None,
     ) -> None:
         """`model` is a preset's name, a model file, a run's folder or an export."""
         self.path: Path | None = None
+        self._is_default, device = not model, ",".join(device_names(device)) or None
         self._options: dict[str, Any] = {"device": device, "weights": weights, "precision": precision}
         self._name = str(model or default_preset(self._hardware.device.type))
         self._model: str | FasterRcnn | ExportedPredictor = self._name
@@ -79,37 +83,65 @@ class Detector:
         """The lowest score that `predict` keeps by default."""
         return self._spec.confidence
 
-    def train(self, data: str | Path, *, started: float | None = None, **settings: Any) -> Run:
-        """Trains the preset, or fine-tunes the model, on `data`. It then holds the best weights.
+    def train(
+        self,
+        data: str | Path | None = None,
+        *,
+        resume: str | Path | None = None,
+        started: float | None = None,
+        **settings: Any,
+    ) -> Run:
+        """Trains on `data`, or goes on with the run in the folder `resume`. It then holds the best weights.
 
         `time` counts from this call, or from `started`, an earlier reading of `time.monotonic()`.
         """
         started = started or monotonic()
         with collector_paused():
-            from frcnn.training.start import train
+            from frcnn.training.resuming import settle
 
-        start = self._model if isinstance(self._model, str) else self._in_torch("training")
-        chosen = TrainSettings.from_keywords(settings)
-        run_folder.require_free(chosen.out)
-        dataset, command = load_dataset(data, chosen.val), self._command("train", data, settings)
-        folder, best, epochs = train(start, dataset, chosen, self._hardware, started, command)
-        self._load(folder / run_folder.MODEL)
-        report = self._write_report(folder, best.examination, best.scores, dataset, command)
-        elapsed = monotonic() - started
-        if chosen.time and elapsed > seconds(chosen.time):
-            log.warning(f"The time given was too short: start-up, training and scoring took {elapsed:.0f} s")
-        return Run(folder, best.scores, epochs, round(elapsed, 1), report)
+        chosen, command = TrainSettings.from_keywords(settings), self._command("train", data or "", settings)
+        model = str(self.path or self._name)
+        order = Order(str(data or ""), model, settings=chosen, command=command, **self._options)
+        given = settings | self._options | {"model": None if self._is_default or self.path else model}
+        order, earlier = settle(order, resume, {name for name in given if given[name] is not None})
+        if isinstance(earlier, Run):
+            self._load(earlier.model)
+            return earlier
+        start = earlier or (self._model if isinstance(self._model, str) else self._in_torch("training"))
+        self._options |= {"device": order.device, "precision": order.precision}
+        vars(self).pop("_hardware", None)
+        _ = self._hardware  # a device that is gone is refused before any helper starts
+        with together(order.device, partial(_follow, order)) as team:
+            run: Run = team.from_leader(self._lead(start, order, started)) if team.leads else _follow(order)
+        if not team.leads:
+            self._load(run.model)
+        return run
+
+    def _lead(self, start: "str | FasterRcnn | Path", order: Order, started: float) -> Run:
+        with collector_paused():
+            from frcnn.training.start import leading
+
+        with leading(start, order, self._hardware, started) as (folder, dataset, (best, epochs, started)):
+            self._load(folder / run_folder.MODEL)
+            report = self._write_report(folder, best.examination, best.scores, dataset, order.command)
+            run = Run(folder, best.scores, epochs, round(monotonic() - started, 1), report)
+            run_folder.finish(run)
+        if order.settings.time and run.seconds > seconds(order.settings.time):
+            log.warning(
+                f"The time given was too short: start-up, training and scoring took {run.seconds:.0f} s"
+            )
+        return run
 
     def val(self, data: str | Path, **settings: Any) -> Scores:
         """Scores the model on one split of `data`. Classes are matched by name."""
-        chosen = ValSettings.from_keywords(settings)
+        chosen, leads = ValSettings.from_keywords(settings), current_team.get().leads
         if chosen.out:
             self._in_torch("a report")
         dataset = self._with_held_out(self._in_own_classes(data))
         split, samples = dataset.split_to_score(chosen.split)
-        paths = devkit_files(chosen.devkit, split, dataset.classes) if chosen.devkit else None
-        folder = output_folder(chosen.out, "val") if chosen.out else None
-        results = self._predictor.for_scoring(samples, chosen, traced=bool(folder))
+        paths = devkit_files(chosen.devkit, split, dataset.classes) if chosen.devkit and leads else None
+        folder = output_folder(chosen.out, "val") if chosen.out and leads else None
+        results = self._predictor.for_scoring(samples, chosen, traced=bool(chosen.out))
         examination = examine(samples, dataset.classes, results) if folder else None
         found = examination.found if examination else [detections for detections, _ in results]
         if paths:
@@ -198,6 +230,10 @@ class Detector:
             self._model, self.path = ExportedPredictor(runtime), exported
             return
         path = path / run_folder.MODEL if path.is_dir() else path
+        if not path.exists() and path.with_name(run_folder.CHECKPOINT).exists():
+            raise FrcnnError(
+                f"{path.parent}: its run has saved no model yet; go on with frcnn train --resume"
+            )
         if not path.exists():
             presets = f"{', '.join(PRESETS)}){did_you_mean(str(path), PRESETS)}"
             raise FrcnnError(f"{path}: neither a model file nor a preset ({presets}")
@@ -265,3 +301,11 @@ class Detector:
             return dataset
         rest = sorted(set(dataset.splits[name]) - set(held), key=lambda sample: sample.image)
         return replace(dataset, splits={**dataset.splits, "train": rest, "val": held})
+
+
+def _follow(order: Order) -> Run:
+    with collector_paused():
+        from frcnn.training.start import follow
+
+    follow(Detector(device=order.device, precision=order.precision)._hardware)
+    return current_team.get().from_leader()

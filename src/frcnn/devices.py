@@ -1,6 +1,7 @@
 """What the hardware can do."""
 
 import ctypes
+import os
 import platform
 from functools import cache
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import torch
 
 from frcnn.errors import FrcnnError
+from frcnn.team.members import device_names, place_on_machine
 
 
 class Hardware(NamedTuple):
@@ -19,14 +21,21 @@ class Hardware(NamedTuple):
         return str(self.dtype).removeprefix("torch.")
 
 
-def choose_hardware(device: str | int | None, precision: str | None) -> Hardware:
-    chosen = _choose_device(device)
+def choose_hardware(devices: object, precision: str | None) -> Hardware:
+    """Of several devices, this process's own."""
+    names = device_names(devices) or ["cuda" if torch.cuda.is_available() else "cpu"]
+    found, (place, _) = [_find_device(name) for name in names], place_on_machine()
+    gpus = {device for device in found if device.type == "cuda"}
+    if len(found) > max(1, len(gpus)) and any(device.type != "cpu" for device in found):
+        raise FrcnnError(f"several devices must be different GPUs, such as 0,1; not {','.join(names)}")
+    if names == ["cuda"]:
+        found = [torch.device("cuda", number) for number in range(torch.cuda.device_count())]
+    chosen = found[place % len(found)]
     return Hardware(chosen, torch.float32 if precision == "float32" else _fastest_dtype(chosen))
 
 
-def _choose_device(name: str | int | None) -> torch.device:
-    """`cpu`, `cuda`, `cuda:1`, `1` or `mps`. With no name, a CUDA GPU if there is one."""
-    text = ("cuda" if torch.cuda.is_available() else "cpu") if name is None else str(name).strip().lower()
+def _find_device(text: str) -> torch.device:
+    """`cpu`, `cuda`, `cuda:1`, `1` or `mps`."""
     kind, _, number = (f"cuda:{text}" if text.isdecimal() else text).partition(":")
     counts = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
     if kind not in counts or not (number or "0").isdecimal():
@@ -50,9 +59,21 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, dtype if enabled else None, enabled, cache_enabled=False)
 
 
+def seed_draws(device: torch.device, seed: int) -> None:
+    """`torch.manual_seed` would seed every device, which is too slow for each step."""
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
+    else:
+        torch.default_generator.manual_seed(seed)
+
+
 def loader_threads(device: torch.device) -> int:
     """Threads for decoding. On a CPU the network needs most of the cores."""
-    cores = torch.get_num_threads()
+    cores, (_, processes) = torch.get_num_threads(), place_on_machine()
+    if processes > 1:  # torchrun allows torch one thread each
+        cores = (os.cpu_count() or 1) // processes
     return max(1, min(cores // 8 if device.type == "cpu" else cores, 16))
 
 

@@ -1,7 +1,10 @@
 """Places for results. Nothing that exists is overwritten."""
 
 import json
+import os
+import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -34,7 +37,22 @@ def unused_file(path: Path) -> Path:
     return next(candidate for candidate in _numbered(path, path.stem, path.suffix) if not candidate.exists())
 
 
-def write_json(path: Path, content: Any, mode: str = "w") -> None:
-    with path.open(mode, encoding="utf-8", errors="backslashreplace") as file:
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a file to write, which then becomes `path` in one step: a kill or a power cut leaves no half."""
+    # A folder, because a writer may add a temporary file of its own.
+    staging = path.with_name(f".{path.name}.partial")
+    staging.mkdir(exist_ok=True)
+    try:
+        yield staging / path.name
+        with (staging / path.name).open("rb+") as file:
+            os.fsync(file.fileno())
+        os.replace(staging / path.name, path)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
         json.dump(content, file, indent=2, ensure_ascii=False, default=str)
         file.write("\n")

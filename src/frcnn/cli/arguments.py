@@ -3,7 +3,9 @@
 import json
 import sys
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from collections.abc import Callable
 from dataclasses import fields
+from functools import partial
 from typing import Any, NoReturn
 
 import frcnn
@@ -37,14 +39,14 @@ def given_settings(args: Namespace, settings: type[Settings]) -> dict[str, Any]:
     return keywords
 
 
-def add_data(parser: ArgumentParser) -> None:
+def add_data(parser: ArgumentParser, **options: Any) -> None:
     help = "a dataset's folder, zip, data.yaml or label file; A+B joins two"
-    parser.add_argument("data", metavar="DATA", help=help)
+    parser.add_argument("data", metavar="DATA", help=help, **options)
 
 
 def add_device(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--device", metavar="D", help="cpu, cuda, a GPU's number, or mps (default: cuda or cpu)"
+        "--device", metavar="D", help="cpu, cuda, mps, a GPU's number, or several: 0,1 (default: cuda or cpu)"
     )
 
 
@@ -70,6 +72,13 @@ def add_detector(parser: ArgumentParser) -> None:
 
 def make_detector(args: Namespace) -> "frcnn.Detector":
     return frcnn.Detector(args.model, args.device, weights=args.weights, precision=args.precision)
+
+
+def on_every_device(command: Callable[[Namespace], int], args: Namespace) -> int:
+    from frcnn.team.joining import together
+
+    with together(args.device, partial(command, args)):
+        return command(args)
 
 
 def add_json(parser: ArgumentParser) -> None:

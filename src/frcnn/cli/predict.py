@@ -1,6 +1,7 @@
 """Find objects in images, in videos or from a camera."""
 
 from argparse import ArgumentParser, Namespace
+from collections import deque
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from frcnn.cli import arguments
 from frcnn.config import PredictSettings
 from frcnn.console import counted, log, progress
 from frcnn.errors import FrcnnError
+from frcnn.team.members import current_team
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,16 +32,26 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    arguments.given_settings(args, PredictSettings)
+    return arguments.on_every_device(_predict, args)
+
+
+def _predict(args: Namespace) -> int:
     from frcnn.inference import sources
     from frcnn.inference.pictures import save_pictures
     from frcnn.outputs import output_folder
 
     settings = arguments.given_settings(args, PredictSettings)
-    named = list(sources.expand(args.sources))
+    team = current_team.get()
+    named = team.from_leader(list(sources.expand(args.sources)) if team.leads else None)
     live = any(map(sources.is_camera, named))
-    if args.save and (live or any(map(sources.is_video, named))):
-        raise FrcnnError("--save writes labels for images, and not for a video or a camera")
+    if (args.save or team.size > 1) and (live or any(map(sources.is_video, named))):
+        what = "--save writes labels" if args.save else "several processes share the work"
+        raise FrcnnError(f"{what} for images, and not for a video or a camera")
     total, detector = sources.count_images(named), arguments.make_detector(args)
+    if not team.leads:
+        deque(detector.stream(named, on_error=lambda _: None, **settings), maxlen=0)
+        return 0
     done = objects = failed = 0
 
     def report(error: FrcnnError) -> None:

@@ -4,10 +4,12 @@ from argparse import ArgumentParser, Namespace
 
 from frcnn.cli import arguments
 from frcnn.config import TrainSettings
+from frcnn.team.members import prints
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    arguments.add_data(parser)
+    arguments.add_data(parser, nargs="?")
+    parser.add_argument("--resume", metavar="DIR", help="go on with the run in this folder")
     parser.add_argument(
         "--model",
         metavar="NAME",
@@ -21,5 +23,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     settings = arguments.given_settings(args, TrainSettings)
-    detector = arguments.make_detector(args)
-    arguments.print_result(detector.train(args.data, started=args.started, **settings), args)
+    if not args.data and not args.resume:
+        arguments.Parser(prog="frcnn train").error("give DATA, or --resume DIR")
+    result = arguments.make_detector(args).train(
+        args.data, resume=args.resume, started=args.started, **settings
+    )
+    if prints():
+        arguments.print_result(result, args)

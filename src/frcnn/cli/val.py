@@ -6,6 +6,7 @@ import frcnn
 from frcnn.cli import arguments
 from frcnn.config import ValSettings
 from frcnn.errors import FrcnnError
+from frcnn.team.members import prints
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -16,7 +17,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     arguments.add_json(parser)
 
 
-def run(args: Namespace) -> None:
+def run(args: Namespace) -> int:
+    arguments.given_settings(args, ValSettings)
+    return arguments.on_every_device(_score, args)
+
+
+def _score(args: Namespace) -> int:
     settings = arguments.given_settings(args, ValSettings)
     if args.model.lower().endswith(".json"):
         if args.out:
@@ -25,4 +31,6 @@ def run(args: Namespace) -> None:
         scores = frcnn.score_results(args.model, args.data, **given)
     else:
         scores = arguments.make_detector(args).val(args.data, **settings)
-    arguments.print_result(scores, args)
+    if prints():
+        arguments.print_result(scores, args)
+    return 0

@@ -1,5 +1,6 @@
 """Training pictures: images scaled, mirrored, recoloured and pasted on a canvas of one fixed size."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -42,32 +43,32 @@ class Augmenter:
         """The width and height of its examples."""
         return self.plain_size(sample.width, sample.height) if self.plain_size else self.canvas
 
-    def example(self, index: int, rng: np.random.Generator, mosaic: bool) -> Example:
+    def example(self, indices: Sequence[int], rng: np.random.Generator) -> Example:
+        """Of one sample, or a mosaic of four."""
         if self.plain_size:
-            sample = self.samples[index]
+            sample = self.samples[indices[0]]
             image = self._images[sample]
             boxes = sample.boxes * np.tile(np.divide(image.size, (sample.width, sample.height)), 2).astype(
                 np.float32
             )
             labels, ignored = sample.labels, sample.kinds != Kind.PLAIN
         else:
-            image, boxes, labels, ignored = self._composed(index, rng, mosaic)
+            image, boxes, labels, ignored = self._composed(indices, rng)
         if self.flip and rng.random() < 0.5:
             image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
             boxes[:, [0, 2]] = image.width - boxes[:, [2, 0]]
         return Example(np.asarray(image), boxes, labels, ignored)
 
     def _composed(
-        self, index: int, rng: np.random.Generator, mosaic: bool
+        self, indices: Sequence[int], rng: np.random.Generator
     ) -> tuple[Image.Image, Floats, Ints, Bools]:
-        """Image `index` alone or, as a mosaic, in the largest of four tiles beside three others."""
+        """In a mosaic, the first image gets the largest tile."""
         width, height = self.canvas
         regions = [(0, 0, width, height)]
-        if mosaic:
+        if len(indices) > 1:
             x, y = (rng.uniform(0.25, 0.75, 2) * self.canvas).astype(int).tolist()
             regions = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
             regions.sort(key=lambda r: (r[2] - r[0]) * (r[3] - r[1]), reverse=True)
-        indices = [index, *rng.integers(len(self.samples), size=len(regions) - 1).tolist()]
         canvas = Image.new("RGB", self.canvas, (PADDING_GREY,) * 3)
         tiles = [self._paste(i, canvas, region, rng) for i, region in zip(indices, regions, strict=True)]
         boxes, labels, ignored = (np.concatenate(column) for column in zip(*tiles, strict=True))

@@ -89,4 +89,13 @@ def _labelled(source: Sample, level: Level, window: Window, side: int, file: str
     # A small image is padded, since training would enlarge it.
     width = window.size[0] if max(window.size) == side else side
     areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
-    return Sample(file, width, window.size[1], boxes, source.labels[visible], kinds[visible], areas)
+    return Sample(
+        file,
+        width,
+        window.size[1],
+        boxes,
+        source.labels[visible],
+        kinds[visible],
+        areas,
+        cut_from=source.image,
+    )

@@ -10,12 +10,13 @@ import yaml
 
 from frcnn.data import files
 from frcnn.data.dataset import Problem
-from frcnn.data.formats.parsing import read_lines, reading
+from frcnn.data.formats.parsing import read_lines, reading, within_limit
 from frcnn.data.formats.yolo import read_class_list
 from frcnn.errors import FrcnnError, first_line
 
 _SPLIT_KEYS = ("train", "val", "valid", "validation", "test")
 _NOTHING = ("", "~", "null", "None")
+_MOST_DEPTH, _MOST_VALUES = 50, 1_000_000
 
 
 @dataclass
@@ -29,10 +30,11 @@ class DataYaml:
 
 def read_data_yaml(path: str) -> DataYaml | None:
     """None for a YAML file of another kind."""
-    with reading(path), open(path, "rb") as file:
+    with reading(path), open(within_limit(path, "YAML"), "rb") as file:
         try:
+            _require_modest(text := file.read())
             # BaseLoader keeps every value as text: `no` and `1` are class names here.
-            content = yaml.load(file, yaml.BaseLoader)
+            content = yaml.load(text, yaml.BaseLoader)
         except yaml.YAMLError as error:
             raise ValueError(f"not valid YAML: {_explain(error)}") from None
         if not isinstance(content, dict):
@@ -50,6 +52,26 @@ def read_data_yaml(path: str) -> DataYaml | None:
         if classes is None and "train" not in entries:
             return None
         return DataYaml(path, classes, files.native(content.get("path", "")), entries, "kpt_shape" in content)
+
+
+def _require_modest(text: bytes) -> None:
+    """Counts the values as if each alias were written out, without building any."""
+    values, sizes = 0, dict[str | None, int]()
+    unclosed: list[tuple[str | None, int]] = []
+    for event in yaml.parse(text, yaml.BaseLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((event.anchor, values))
+            sizes[event.anchor] = _MOST_VALUES  # an alias inside its own anchor never ends
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = unclosed.pop()
+            sizes[anchor] = values - before
+        elif isinstance(event, yaml.ScalarEvent):
+            sizes[event.anchor] = 1 + len(event.value) // 100  # a long text counts as many
+        values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(unclosed) > _MOST_DEPTH:
+            raise ValueError(f"it is nested over {_MOST_DEPTH} levels deep")
+        if values > _MOST_VALUES:
+            raise ValueError(f"it holds over {_MOST_VALUES:,} values, with its aliases written out")
 
 
 def _explain(error: yaml.YAMLError) -> str:

@@ -38,6 +38,7 @@ class Sample:
     labels: Ints  # [N]: positions in the dataset's classes
     kinds: NDArray[np.uint8]  # [N] of Kind
     areas: Floats  # [N]: what scoring sorts by size; COCO gives the mask's, other formats the box's
+    cut_from: str | None = field(default=None, kw_only=True)  # for a crop, the user's file
 
     def objects(self) -> Iterator[tuple[int, list[float], int, float]]:
         """Each box's label, corners, kind and area, as plain numbers."""

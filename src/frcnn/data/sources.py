@@ -8,11 +8,13 @@ import tempfile
 import zipfile
 import zlib
 from glob import glob
+from lzma import LZMAError
 from typing import NamedTuple
 
 from frcnn.errors import FrcnnError, first_line
 
 _VOC_NAME = re.compile(r"voc_(\d{4})_(\w+)")
+_ALWAYS_UNPACKED, _MOST_EXPANSION = 500_000_000, 200  # bytes; times the archive's size
 
 
 class Source(NamedTuple):
@@ -35,6 +37,14 @@ def parse_sources(data: str) -> list[Source]:
         beside = os.path.dirname(source.path)
         del pieces[:end]
     return sources
+
+
+def absolute(data: str) -> str:
+    """The same DATA from any working folder."""
+    return "+".join(
+        os.path.join(os.path.dirname(path), os.path.basename(name)) if image_list else path
+        for name, path, image_list in parse_sources(data)
+    )
 
 
 def _find(name: str, beside: str | None) -> Source | None:
@@ -62,11 +72,26 @@ def unpack(archive: str) -> str:
     try:
         with zipfile.ZipFile(archive) as content:
             needed = sum(member.file_size for member in content.infolist())
+            _require_harmless(content.infolist())
+            if needed > max(_ALWAYS_UNPACKED, _MOST_EXPANSION * os.path.getsize(archive)):
+                raise ValueError(
+                    f"it expands over {_MOST_EXPANSION} times, to {needed / 1e9:.1f} GB; if that is right, "
+                    "unpack it yourself and name the folder"
+                )
             if needed > shutil.disk_usage(folder).free:
                 raise OSError(
                     f"it needs {needed / 1e9:.1f} GB, more than is free in {os.path.dirname(folder)}"
                 )
             content.extractall(folder)
-    except (zipfile.BadZipFile, zlib.error, OSError, RuntimeError, EOFError, ValueError) as error:
+    except (zipfile.BadZipFile, zlib.error, OSError, RuntimeError, EOFError, ValueError, LZMAError) as error:
         raise FrcnnError(f"{archive}: cannot unpack it: {first_line(error)}") from None
     return folder
+
+
+def _require_harmless(members: list[zipfile.ZipInfo]) -> None:
+    for member in members:
+        if re.search(r"^[A-Za-z]:[/\\]|(^|[/\\])\.\.([/\\]|$)", member.filename):
+            raise ValueError(f"{member.filename!r:.80} would lie outside its folder")
+        # Python expands such a member in memory, whatever size it states.
+        if member.compress_type == zipfile.ZIP_BZIP2:
+            raise ValueError("it is compressed with BZip2; unpack it yourself and name the folder")

@@ -65,7 +65,7 @@ def compare(
 def _twins(asking: Objects, offered: Objects, confidence: float, tolerance: Tolerance) -> Floats:
     """For each leading detection of `asking`, the best IoU of one in `offered` with its class and score."""
     count = max(tolerance.best, int((asking[1] >= confidence).sum()))
-    boxes, scores, labels = (part[:count] for part in asking)
+    boxes, scores, labels = asking[0][:count], asking[1][:count], asking[2][:count]
     pairs = touching(boxes, offered[0])
     alike = abs(scores[pairs.first] - offered[1][pairs.second]) <= tolerance.score
     pairs = pairs.where(alike & (labels[pairs.first] == offered[2][pairs.second]))

@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from frcnn import memory
 from frcnn.compiling import CompiledOrEager
 from frcnn.devices import autocast
 from frcnn.errors import FrcnnError
@@ -21,6 +22,7 @@ from frcnn.inference.preprocess import Prepared
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.structures import Floats, Found, Request, Trace
 
+BATCH_SIZES = {"cuda": 16, "cpu": 4, "mps": 4}
 _CALLS_THAT_REPAY_A_GRAPH = 10
 
 
@@ -28,7 +30,7 @@ class Network:
     def __init__(self, model: FasterRcnn, dtype: torch.dtype) -> None:
         self.device, self.dtype = model.pixel_mean.device, dtype
         self.model = _for_inference(model, dtype)
-        self.batch_size = 16 if self.device.type == "cuda" else 4
+        self.batch_size = BATCH_SIZES[self.device.type]
         self._eager = Replayed(self.model, self.device, _CALLS_THAT_REPAY_A_GRAPH)
         self._in_use = Lock()  # a graph has one set of inputs and results
 
@@ -44,9 +46,21 @@ class Network:
                     by_shape[item.pixels.shape][place] = item
             found: dict[int, Found] = {}
             for batch in by_shape.values():
-                found.update(zip(batch, self._detect(list(batch.values()), request), strict=True))
+                found.update(zip(batch, self._within_memory(list(batch.values()), request), strict=True))
             for place, item in enumerate(window):
                 yield (item, found[place]) if isinstance(item, Prepared) else item
+
+    def _within_memory(self, batch: list[Prepared], request: Request) -> list[Found]:
+        try:
+            return list(self._detect(batch, request))
+        except (RuntimeError, MemoryError) as error:
+            if not memory.ran_out(error):
+                raise
+        if len(batch) == 1:
+            raise FrcnnError(f"{self.device} runs out of memory with a single image")
+        half = len(batch) // 2
+        self.batch_size = min(self.batch_size, half)
+        return self._within_memory(batch[:half], request) + self._within_memory(batch[half:], request)
 
     @cached_property
     def _compiled(self) -> Replayed:

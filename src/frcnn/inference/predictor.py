@@ -5,12 +5,13 @@ from functools import partial
 
 import torch
 
+from frcnn.config import DetectSettings
 from frcnn.data.large_image import LargeImage
 from frcnn.data.tiling import Tiling, windows
 from frcnn.devices import loader_threads
 from frcnn.errors import FrcnnError
 from frcnn.inference import seams
-from frcnn.inference.network import Network
+from frcnn.inference.network import BATCH_SIZES, Network
 from frcnn.inference.preprocess import prepare_image, prepare_tile
 from frcnn.inference.streaming import Outcome, Streamer, or_error
 from frcnn.model.faster_rcnn import FasterRcnn
@@ -22,6 +23,10 @@ class Predictor(Streamer):
     def __init__(self, model: FasterRcnn, dtype: torch.dtype) -> None:
         self.spec, self.network = model.spec, Network(model, dtype)
         self._threads = loader_threads(self.network.device)
+
+    def _block(self, settings: DetectSettings) -> int:
+        """A whole batch, so that it rounds as it would in one process."""
+        return 1 if self.spec.tiling(settings.tile) else BATCH_SIZES[self.network.device.type]
 
     def _outcomes(self, images: Iterable[ImageLike | FrcnnError], request: Request) -> Iterator[Outcome]:
         if tiling := self.spec.tiling(request.settings.tile):

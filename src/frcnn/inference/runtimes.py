@@ -11,6 +11,7 @@ import numpy as np
 from frcnn.errors import FrcnnError, first_line
 from frcnn.extras import needing
 from frcnn.structures import Floats, Ints, Pixels
+from frcnn.team.members import device_names
 from frcnn.weights.header import read_spec
 
 # An export holds its lowest score as a constant of this name, which is made an input here.
@@ -99,8 +100,8 @@ def find_export(path: Path) -> Path | None:
     return path if path.suffix.lower() in (".onnx", ".xml") and path.is_file() else None
 
 
-def open_runtime(path: Path, device: str | int | None, precision: str | None) -> OnnxRuntime | OpenVino:
-    name = "cpu" if device is None else str(device).strip().lower()
+def open_runtime(path: Path, device: str | None, precision: str | None) -> OnnxRuntime | OpenVino:
+    name = ",".join(dict.fromkeys(device_names(device))) or "cpu"
     return OpenVino(path, name, precision) if path.suffix.lower() == ".xml" else OnnxRuntime(path, name)
 
 

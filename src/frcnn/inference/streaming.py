@@ -5,14 +5,17 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from frcnn.config import DetectSettings
 from frcnn.console import progress
 from frcnn.data.dataset import Sample
 from frcnn.errors import FrcnnError
+from frcnn.metrics.examination import Evidence, evidence_of
 from frcnn.model.spec import ModelSpec
 from frcnn.structures import Detections, Found, Frame, ImageLike, Request, Trace
+from frcnn.team.members import current_team
 
 # Scoring wants the whole precision-recall curve.
 _SCORING_CONFIDENCE = 0.005
@@ -34,20 +37,39 @@ class Streamer(ABC):
         on_error: Callable[[FrcnnError], None] | None = None,
     ) -> Iterator[Detections]:
         """One result an image, in order. An unreadable image raises, or is passed to `on_error`."""
-        return (detections for detections, _ in self._results(items, Request(conf, settings), on_error))
+        work, team = partial(self._results, request=Request(conf, settings)), current_team.get()
+        results = team.mapped(work, list(items), self._block(settings)) if team.size > 1 else work(items)
+        for result in results:
+            if not isinstance(result, FrcnnError):
+                yield result[0]
+            elif on_error:
+                on_error(result)
+            else:
+                raise result
 
-    def for_scoring(self, samples: list[Sample], settings: DetectSettings, traced: bool) -> Iterable[Result]:
-        request = Request(_SCORING_CONFIDENCE, settings, traced)
-        results = self._results([sample.image for sample in samples], request, None)
+    def for_scoring(
+        self, samples: list[Sample], settings: DetectSettings, traced: bool, enough: Callable[[], bool] = bool
+    ) -> Iterable[tuple[Detections, Evidence | None]]:
+        def work(own: list[Sample]) -> Iterator[tuple[Detections, Evidence | None]]:
+            request = Request(_SCORING_CONFIDENCE, settings, traced)
+            for sample, result in zip(own, self._results([s.image for s in own], request), strict=True):
+                if isinstance(result, FrcnnError):
+                    raise result
+                found, trace = result  # which is large, and so is reduced at once
+                yield found, evidence_of(sample, trace) if trace else None
+
+        results = current_team.get().mapped(work, samples, self._block(settings), enough)
         return progress(results, total=len(samples), desc="Scoring")
+
+    def _block(self, settings: DetectSettings) -> int:
+        """The images that a process takes at a time."""
+        return 1
 
     @abstractmethod
     def _outcomes(self, images: Iterable[ImageLike | FrcnnError], request: Request) -> Iterator[Outcome]:
         """One for each, in order."""
 
-    def _results(
-        self, items: Iterable[Item], request: Request, on_error: Callable[[FrcnnError], None] | None
-    ) -> Iterator[Result]:
+    def _results(self, items: Iterable[Item], request: Request) -> Iterator[Result | FrcnnError]:
         waiting: deque[Item] = deque()
 
         def images() -> Iterator[ImageLike | FrcnnError]:
@@ -57,13 +79,11 @@ class Streamer(ABC):
 
         for outcome in self._outcomes(images(), request):
             item = waiting.popleft()
-            if not isinstance(outcome, FrcnnError):
+            if isinstance(outcome, FrcnnError):
+                yield outcome
+            else:
                 found, size = outcome
                 yield _stamped(Detections(*found[:3], self.spec.classes, *size), item), found.trace
-            elif on_error:
-                on_error(outcome)
-            else:
-                raise outcome
 
 
 def _stamped(found: Detections, item: Item) -> Detections:

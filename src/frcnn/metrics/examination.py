@@ -33,19 +33,15 @@ class Examination:
 
 
 def examine(
-    samples: list[Sample], classes: list[str], results: Iterable[tuple[Detections, Trace | None]]
+    samples: list[Sample], classes: list[str], results: Iterable[tuple[Detections, Evidence | None]]
 ) -> Examination:
-    """Covers as many samples as there are results. A trace is large, so each is reduced as it comes."""
-    found, evidence = [], []
-    for sample, (detections, trace) in zip(samples, results, strict=False):
-        assert trace is not None
-        found.append(detections)
-        evidence.append(_evidence(sample, trace))
+    """Covers as many samples as there are results."""
+    found, evidence = zip(*results, strict=True)
     joined = Evidence(*map(np.concatenate, zip(*evidence, strict=True)))
-    return Examination(samples[: len(found)], classes, found, joined)
+    return Examination(samples[: len(found)], classes, list(found), joined)
 
 
-def _evidence(sample: Sample, trace: Trace) -> Evidence:
+def evidence_of(sample: Sample, trace: Trace) -> Evidence:
     ranks, scores = (np.full(len(sample.boxes), fill, np.float32) for fill in (np.inf, -1))
     pairs = touching(trace.regions, sample.boxes)
     pairs = pairs.where(pairs.iou >= HIT_IOU)

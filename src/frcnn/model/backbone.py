@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import timm
@@ -27,17 +28,35 @@ def published_config(name: str) -> Any:
         raise FrcnnError(f"backbone {name!r} has no such weights; timm has: {known}") from None
 
 
-def create_timm_model(name: str, pretrained: bool, **options: Any) -> Any:
-    published_config(name)
+def create_timm_model(name: str, pretrained: bool | Path, **options: Any) -> Any:
+    """`pretrained` may be the file that holds the weights."""
+    published = published_config(name)
+    if isinstance(pretrained, Path):
+        return _from_file(name, pretrained.expanduser(), options)
     try:
         return timm.create_model(name, pretrained=pretrained, **options).eval()
     except Exception as error:  # the hub client, its HTTP library and timm each raise their own
         if not pretrained:
             raise
         raise FrcnnError(
-            f"could not get the weights of backbone {name!r} from huggingface.co; connect once, or "
-            f"train from scratch with --no-pretrained ({first_line(error)})"
+            f"could not get the weights of backbone {name!r}; connect once, or fetch model.safetensors from "
+            f"huggingface.co/{published.hf_hub_id or 'timm'} and give it as --backbone-weights FILE, "
+            f"or train from scratch with --no-pretrained ({first_line(error)})"
         ) from error
+
+
+def _from_file(name: str, path: Path, options: dict[str, Any]) -> Any:
+    if not path.is_file():
+        raise FrcnnError(f"{path}: no such file")
+    source = {"file": str(path), "custom_load": False}
+    try:
+        model, twin = (timm.create_model(name, True, pretrained_cfg_overlay=source, **options) for _ in "12")
+    except Exception as error:  # safetensors, torch and timm each raise their own
+        raise FrcnnError(f"{path}: these are not weights of {name} ({first_line(error)})") from None
+    # timm may pass over what a file lacks. That stays random, and so differs between two models.
+    if not all(map(torch.equal, model.parameters(), twin.parameters())):
+        raise FrcnnError(f"{path}: these are not weights of {name}, or not all of them")
+    return model.eval()
 
 
 def required_side(name: str, side: int) -> int | None:
@@ -57,7 +76,12 @@ def required_side(name: str, side: int) -> int | None:
 
 class Backbone(nn.Module):
     def __init__(
-        self, name: str, strides: Sequence[int], side: int, square: int | None, pretrained: bool = False
+        self,
+        name: str,
+        strides: Sequence[int],
+        side: int,
+        square: int | None,
+        pretrained: bool | Path = False,
     ) -> None:
         """With `square`, images are padded to `side` both ways, then shown at `square` pixels."""
         super().__init__()

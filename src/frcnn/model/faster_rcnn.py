@@ -1,5 +1,6 @@
 """Faster R-CNN: pixels -> feature maps -> proposals -> named, refined boxes."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -40,17 +41,17 @@ class FasterRcnn(nn.Module):
     pixel_mean: Tensor
     pixel_std: Tensor
 
-    def __init__(self, spec: ModelSpec, pretrained: str | None = None) -> None:
-        """`pretrained` is timm's name for the backbone weights to start from."""
+    def __init__(self, spec: ModelSpec, pretrained: str | None = None, file: Path | None = None) -> None:
+        """`pretrained` is timm's name for the backbone weights to start from, and `file` may hold them."""
         super().__init__()
         self.spec = spec
         self.register_buffer("pixel_mean", 255 * torch.tensor(spec.pixel_mean), persistent=False)
         self.register_buffer("pixel_std", 255 * torch.tensor(spec.pixel_std), persistent=False)
         name, side = pretrained or spec.backbone, padded_side(spec.image_size)
         if spec.backbone_taps:
-            self.backbone = TappedBackbone(name, spec.backbone_taps, bool(pretrained))
+            self.backbone = TappedBackbone(name, spec.backbone_taps, file or bool(pretrained))
         else:
-            self.backbone = Backbone(name, spec.strides, side, spec.backbone_side, bool(pretrained))
+            self.backbone = Backbone(name, spec.strides, side, spec.backbone_side, file or bool(pretrained))
         for norm in self.backbone_norms():
             norm.eps = spec.backbone_norm_eps or norm.eps
         self.neck = build_neck(self.backbone.channels, spec)

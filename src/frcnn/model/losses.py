@@ -1,7 +1,6 @@
 """The four losses. Shapes depend on the batch's shape alone, and no value is read on the host."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -15,33 +14,32 @@ from frcnn.ops.boxes import take
 from frcnn.ops.matching import Truth, match_anchors, match_boxes
 from frcnn.ops.sampling import Drawn, draw
 
+LOSSES = ("rpn_class", "rpn_box", "head_class", "head_box")
 _REGION_POSITIVE_IOU = 0.5
 
 
-class Losses(NamedTuple):
-    rpn_class: Tensor
-    rpn_box: Tensor
-    head_class: Tensor
-    head_box: Tensor
-
-
-def compute_losses(model: FasterRcnn, images: Tensor, truth: Truth, objective: Objective) -> Losses:
-    """images: uint8 [B, H, W, 3]."""
+def compute_losses(model: FasterRcnn, images: Tensor, truth: Truth, objective: Objective) -> Tensor:
+    """uint8 [B, H, W, 3] -> [2, 4]: each loss's sum, and the number of examples that it is a mean over."""
     truth, spec = truth.without_padding_values(), model.spec
     maps = model.features(images)
     with torch.set_grad_enabled(
         torch.is_grad_enabled() and not objective.anchors
     ):  # drawn ones get their own pass
         outputs = model.rpn(maps)
-    rpn_class, rpn_box = _rpn_losses(model.rpn, maps, outputs, truth, objective)
+    rpn_losses = _rpn_losses(model.rpn, maps, outputs, truth, objective)
     if model.head is None:
-        return Losses(rpn_class, rpn_box, torch.zeros_like(rpn_class), torch.zeros_like(rpn_box))
+        return F.pad(torch.stack(rpn_losses, 1), (0, 2))
 
     batch, height, width, _ = images.shape
     sizes = torch.stack([truth.boxes.new_full((batch,), side) for side in (width, height)], 1)
     count = objective.proposals or spec.proposals
     proposals = model.rpn.propose(outputs, sizes, count, objective.candidates, spec.proposal_nms_iou)
-    return Losses(rpn_class, rpn_box, *_head_losses(model.head, maps, proposals, truth, objective))
+    return torch.stack([*rpn_losses, *_head_losses(model.head, maps, proposals, truth, objective)], 1)
+
+
+def mean_losses(losses: Tensor) -> Tensor:
+    """[2, 4] -> [4]; zero for a loss without examples."""
+    return losses[0] / losses[1].clamp(min=1)
 
 
 def _rpn_losses(
@@ -84,16 +82,20 @@ def _head_losses(
     class_errors = F.cross_entropy(logits.flatten(0, 1), wanted.flatten(), reduction="none").view_as(wanted)
     own_box = labels.clamp(max=deltas.shape[2] - 1)  # its class's, or the only one
     deltas = deltas.gather(2, own_box[..., None, None].expand(-1, -1, 1, 4))[:, :, 0]
-    box_loss = _box_loss(deltas, targets, drawn, objective.head_box_beta, objective)
-    return _masked_sum(class_errors, drawn.valid, per=drawn.valid), objective.head_box_weight * box_loss
+    box_loss = _box_loss(
+        deltas, targets, drawn, objective.head_box_beta, objective, objective.head_box_weight
+    )
+    return _masked_sum(class_errors, drawn.valid, per=drawn.valid), box_loss
 
 
-def _box_loss(deltas: Tensor, targets: Tensor, drawn: Drawn, beta: float, objective: Objective) -> Tensor:
+def _box_loss(
+    deltas: Tensor, targets: Tensor, drawn: Drawn, beta: float, objective: Objective, weight: float = 1
+) -> Tensor:
     errors = F.smooth_l1_loss(deltas, targets, reduction="none", beta=beta).sum(-1)
     per = drawn.positive if objective.box_loss_per_positive else drawn.valid
-    return objective.box_weight * _masked_sum(errors, drawn.positive, per)
+    return _masked_sum(weight * objective.box_weight * errors, drawn.positive, per)
 
 
 def _masked_sum(values: Tensor, mask: Tensor, per: Tensor) -> Tensor:
-    """The sum of the masked values, divided by the number of `per`; zero when there are none."""
-    return torch.where(mask, values, 0).sum() / per.sum().clamp(min=1)
+    """[2]: the sum of the masked values, and the number of `per`."""
+    return torch.stack([torch.where(mask, values, 0).sum(), per.sum().float()])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +13,7 @@ _PROBE_SIDE = 64
 
 
 class TappedBackbone(nn.Module):
-    def __init__(self, name: str, taps: Sequence[str], pretrained: bool = False) -> None:
+    def __init__(self, name: str, taps: Sequence[str], pretrained: bool | Path = False) -> None:
         super().__init__()
         layers = dict(_chain(create_timm_model(name, pretrained)))
         self.taps = [list(layers).index(tap) for tap in taps]

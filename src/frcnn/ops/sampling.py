@@ -14,10 +14,10 @@ class Drawn(NamedTuple):
 
 def draw(positive: Tensor, negative: Tensor, count: int, positive_share: float) -> Drawn:
     """Picks from masks [B, N] at random: positives up to their share of `count`, negatives for the rest."""
-    batch, candidates = positive.shape
+    candidates = positive.shape[1]
     count = min(count, candidates)
-    # Drawn candidate by candidate, so padding appended to a row leaves the keys before it as they were.
-    keys = torch.rand(candidates, batch, device=positive.device).T
+    # The images share their keys, so each draws the same in any batch.
+    keys = torch.rand(candidates, device=positive.device)
     quota = torch.where(positive, keys, -1).topk(int(count * positive_share), sorted=False).indices
     positive = positive & torch.zeros_like(positive).scatter(1, quota, True)
     usable = positive | negative

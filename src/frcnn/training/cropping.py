@@ -1,12 +1,18 @@
-"""Decides whether a set is trained on in crops, and at what scale."""
+"""Decides whether a set is trained on in crops and at what scale, and has them cut."""
 
+import math
+import random
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from frcnn.config import TrainSettings
+from frcnn.console import counted, log
+from frcnn.data.crops import cut_crops
 from frcnn.data.dataset import Kind, Sample
 from frcnn.data.tiling import CROP_SHARE, Tiling
+from frcnn.errors import FrcnnError
 from frcnn.model.backbone import required_side
 from frcnn.model.spec import ModelSpec
 from frcnn.structures import padded_side
@@ -16,12 +22,19 @@ _LARGEST_TILE = 1024  # in the network's pixels
 _LEAST_GAIN = 1.5  # in scale: for less, tiles are not worth their cost
 _LARGEST_TYPICAL = 3  # times the target size: a few specks must not set the scale for all
 _UNSEEN_GROWTH = 1.2  # new images may hold larger objects than training's
+_PICTURES_FOR_THE_LOSS = 16
 
 
 class Cropping(NamedTuple):
     tiling: Tiling
     side: int  # of a training crop, in the network's pixels
     most_objects: int  # in a whole image
+
+
+class Pictures(NamedTuple):
+    training: list[Sample]  # images or their crops
+    validation: list[Sample]  # whole images
+    for_the_loss: list[Sample]  # a few of those, or of their crops
 
 
 class _Objects:
@@ -67,6 +80,37 @@ def choose_cropping(
     crop = max(objects.crop_side(preset, side / tile), padded_side(min(CROP_SHARE * side, 2 * largest)))
     tiling = Tiling(tile, side, round(largest, 1))
     return Cropping(tiling, side if one_size else min(side, crop), max(len(s.boxes) for s in samples))
+
+
+def cut_pictures(
+    training: list[Sample],
+    validation: list[Sample],
+    tiling: Tiling | None,
+    side: int | None,
+    scratch: Path,
+    most: int | None = None,
+    deadline: float = math.inf,
+) -> Pictures:
+    validation = _shuffled(validation)
+    few = validation[:_PICTURES_FOR_THE_LOSS]
+    if not tiling or not side:
+        return Pictures(training, validation, few)
+    crops = cut_crops(_shuffled(training), tiling, side, scratch / "train", most, deadline)
+    if not crops:
+        raise FrcnnError(f"no object fits in a crop of tiles of {tiling.tile} px; raise tile, or set it to 0")
+    log.info(
+        f"The images are not resized whole: training uses {counted(len(crops), 'crop')} at "
+        f"{tiling.scale:.0%} of full size, and prediction uses overlapping tiles of {tiling.tile} px "
+        "(--tile changes this)"
+    )
+    return Pictures(crops, validation, cut_crops(few, tiling, side, scratch / "val", _PICTURES_FOR_THE_LOSS))
+
+
+def _shuffled(samples: list[Sample]) -> list[Sample]:
+    """With a labelled image first: a short budget may only reach the start of the list."""
+    samples = random.Random(0).sample(samples, len(samples))
+    samples.insert(0, samples.pop(next(i for i, sample in enumerate(samples) if sample.has_objects)))
+    return samples
 
 
 def _runs_at_one_size(start: ModelSpec, settings: TrainSettings) -> bool:

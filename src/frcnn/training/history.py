@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from frcnn.model.losses import Losses
+from frcnn.model.losses import LOSSES
 from frcnn.training.run_folder import EVENTS, METRICS
 
 _TAGS = {"loss": "loss/total", "val_loss": "loss/validation", "lr": "run/lr"}
-_TAGS |= {name: f"loss/{name}" for name in Losses._fields}
+_TAGS |= {name: f"loss/{name}" for name in LOSSES}
 _TAGS |= {name: f"val/{name}" for name in ("AP", "AP50", "AP75")}
 _TAGS |= {name: f"run/{name}" for name in ("images_per_second", "skipped_steps")}
 
@@ -21,6 +21,12 @@ Columns = dict[str, NDArray[np.float64]]
 class History:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+
+    def rewrite(self, rows: list[tuple[int, dict[str, float | None]]]) -> None:
+        for name in (METRICS, EVENTS):
+            (self.folder / name).unlink(missing_ok=True)
+        for step, row in rows:
+            self.append(step, row)
 
     def append(self, step: int, row: dict[str, float | None]) -> None:
         # TensorBoard's higher-level writers import TensorFlow where it is installed, which takes seconds.

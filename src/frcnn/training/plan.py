@@ -9,6 +9,7 @@ from frcnn.model.backbone import required_side
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.spec import ModelSpec
 from frcnn.structures import padded_side
+from frcnn.team.members import current_team
 from frcnn.training.cropping import Cropping
 from frcnn.training.measure import Measurements
 from frcnn.weights.presets import PRESETS, Preset, Recipe
@@ -16,6 +17,7 @@ from frcnn.weights.transfer import carry_over, load_vgg_head, preset_spec
 
 _ORDINARY_SET = 500  # images
 _FEWEST_EPOCHS, _FEWEST_EPOCHS_ON_A_GPU, _MOST_EPOCHS = 3, 12, 150
+_FEWEST_STEPS_AN_EPOCH = 8
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,12 @@ def prepare(
 ) -> tuple[FasterRcnn, Plan]:
     """`start` is a preset's name, or a model to fine-tune. With `cropping`, the samples are its crops."""
     measured, preset = Measurements(samples), preset_of(start)
-    recipe = _chosen_recipe(preset.recipe, measured, settings)
+    recipe = (
+        preset.recipe
+        if settings.batch
+        else for_processes(preset.recipe, len(samples), current_team.get().size)
+    )
+    recipe = _chosen_recipe(recipe, measured, settings)
     if cropping:
         recipe, settings = replace(recipe, augment=True), replace(settings, imgsz=cropping.side)
     if isinstance(start, str):
@@ -68,6 +75,13 @@ def default_epochs(recipe: Recipe, images: int, on_gpu: bool) -> int:
     steps = recipe.steps * max(1, images / _ORDINARY_SET) ** 0.5
     fewest = _FEWEST_EPOCHS_ON_A_GPU if on_gpu else _FEWEST_EPOCHS
     return min(max(round(steps * recipe.batch / images), fewest), _MOST_EPOCHS)
+
+
+def for_processes(recipe: Recipe, images: int, processes: int) -> Recipe:
+    """A batch for each process, while an epoch keeps some steps. The rate grows by each optimiser's rule."""
+    times = min(processes, max(1, images // (_FEWEST_STEPS_AN_EPOCH * recipe.batch)))
+    growth = times**0.5 if recipe.optimiser == "adamw" else times
+    return replace(recipe, batch=recipe.batch * times, lr=recipe.lr * growth)
 
 
 def _tiled(spec: ModelSpec, cropping: Cropping, measured: Measurements) -> ModelSpec:
@@ -122,9 +136,9 @@ def _new_model(name: str, classes: list[str], measured: Measurements, settings: 
     side = None if spec.backbone_taps else required_side(weights, padded_side(spec.image_size))
     anchors = spec.anchors or measured.anchors(spec.image_size, strides)
     spec = replace(spec, strides=strides, anchors=anchors, backbone_side=side)
-    model = FasterRcnn(spec, weights if settings.pretrained else None)
+    model = FasterRcnn(spec, weights if settings.pretrained else None, settings.backbone_weights)
     if settings.pretrained and spec.neck == "none":
-        load_vgg_head(model, weights)
+        load_vgg_head(model, weights, settings.backbone_weights)
     return model
 
 
@@ -132,8 +146,8 @@ def _adapted_model(
     trained: FasterRcnn, classes: list[str], measured: Measurements, settings: TrainSettings
 ) -> FasterRcnn:
     old = trained.spec
-    if settings.backbone or not settings.pretrained:
-        raise FrcnnError("backbone and pretrained apply to a preset; a trained model keeps its own backbone")
+    if settings.backbone or settings.backbone_weights or not settings.pretrained:
+        raise FrcnnError("the backbone's settings apply to a preset; a trained model keeps its own backbone")
     spec = _fitted(old, classes, measured, settings)
     if old.backbone_side:
         if settings.imgsz not in (None, old.image_size):

@@ -1,23 +1,30 @@
 """The files that a training run leaves."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock, Timeout
 
 from frcnn.data.dataset import Sample
 from frcnn.data.formats.parsing import read_json, reading
 from frcnn.data.images import load_fitted
 from frcnn.drawing import draw_boxes, sheet
 from frcnn.errors import FrcnnError
-from frcnn.metrics.scores import Scores
-from frcnn.outputs import output_folder, write_json
+from frcnn.metrics.scores import ClassScores, Scores
+from frcnn.outputs import replacing, write_json
+from frcnn.team.members import torchrun_job
 
 if TYPE_CHECKING:  # an exported model runs without torch
     from frcnn.data.loader import Batch
 
 METRICS, EVENTS = "metrics.csv", "events.out.tfevents.frcnn"
 MODEL, CONFIG, SPLIT, BATCH = "best.safetensors", "config.json", "split.json", "train-batch.jpg"
+CHECKPOINT, RESULT = "checkpoint.safetensors", "result.json"
+_SECONDS_FOR_A_LAST_SAVE = 60
 _PICTURES_OF_A_BATCH, _PICTURE_SIDE, _MOST_CAPTIONS = 4, 512, 60
 
 
@@ -44,22 +51,47 @@ class Run:
         return f"{self.scores}\nThe best model is {self.model}\nThe report is {self.report}"
 
 
+def finish(run: Run) -> None:
+    with replacing(run.folder / RESULT) as staged:
+        write_json(staged, run.to_dict())
+    (run.folder / CHECKPOINT).unlink(missing_ok=True)
+
+
+def finished_run(folder: Path) -> Run | None:
+    path = str(folder / RESULT)
+    if not os.path.isfile(path):
+        return None
+    saved = read_json(path)
+    with reading(path):
+        scores = Scores(**saved["val"] | {"classes": [ClassScores(**own) for own in saved["val"]["classes"]]})
+        return Run(folder, scores, saved["epochs"], saved["seconds"], folder / Path(saved["report"]).name)
+
+
 def require_free(out: Path | None) -> None:
-    for name in (MODEL, CONFIG, METRICS, SPLIT, BATCH):
+    if out and (out.expanduser() / CHECKPOINT).exists():
+        raise FrcnnError(
+            f"{out}: it holds an unfinished run; go on with --resume {out}, or choose another folder"
+        )
+    for name in (MODEL, CONFIG, METRICS, SPLIT, BATCH, RESULT):
         if out and (out.expanduser() / name).exists():
             raise FrcnnError(f"{out}: it already holds a run's {name}, which is kept; choose another folder")
 
 
-def start_run(out: Path | None, config: dict[str, Any]) -> Path:
-    folder = output_folder(out, "train")
-    write_json(folder / CONFIG, config, mode="x")  # of two runs started together, one fails here
-    return folder
+@contextmanager
+def locked(folder: Path) -> Iterator[Path]:
+    """The system frees the lock when its process dies. A job's former leader may still be saving."""
+    try:
+        lock = FileLock(folder / ".lock").acquire(_SECONDS_FOR_A_LAST_SAVE if torchrun_job() else 0)
+    except Timeout:
+        raise FrcnnError(f"{folder}: another run is writing to this folder") from None
+    with lock:
+        yield folder
 
 
-def release_if_unused(folder: Path) -> None:
-    """A run that ended before its first result must not block the next try."""
+def release(folder: Path) -> None:
+    """A run that ended with nothing to keep must not block the next try."""
     if not (folder / MODEL).exists() and not (folder / METRICS).exists():
-        for name in (CONFIG, SPLIT, BATCH):
+        for name in (CONFIG, SPLIT, BATCH, CHECKPOINT):
             (folder / name).unlink(missing_ok=True)
 
 

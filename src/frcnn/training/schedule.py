@@ -53,6 +53,7 @@ class Schedule:
         decayed = (self.progress - _WARM_UP) / (1 - _WARM_UP)
         return _FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * decayed)) / 2
 
-    @property
-    def allows_mosaics(self) -> bool:
-        return self.progress < _MOSAIC_UNTIL
+    def allows_mosaics(self, step: int) -> bool:
+        """`step` is a little ahead, by however many batches are being prepared."""
+        by_clock = 0 if self.deadline is None else self.progress
+        return max(by_clock, step / (self.steps or math.inf)) < _MOSAIC_UNTIL

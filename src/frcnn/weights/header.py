@@ -8,19 +8,28 @@ from frcnn.errors import FrcnnError, first_line
 from frcnn.model.spec import ModelSpec
 
 FORMAT_VERSION = 2  # each version so far only adds to the spec, with defaults that describe the older models
+CHECKPOINT_FORMAT = "frcnn-checkpoint"
 
 
 def describe(spec: ModelSpec) -> dict[str, str]:
     return {"format": "frcnn", "format_version": str(FORMAT_VERSION), "spec": json.dumps(asdict(spec))}
 
 
-def read_spec(path: Path, metadata: dict[str, str]) -> ModelSpec:
-    if metadata.get("format") != "frcnn":
+def require_known_version(path: Path, metadata: dict[str, str], kind: str, newest: int) -> None:
+    if metadata.get("format") != kind:
         raise FrcnnError(f"{path}: this file was not written by frcnn")
-    if (version := metadata.get("format_version")) not in [str(n + 1) for n in range(FORMAT_VERSION)]:
+    if (version := metadata.get("format_version")) not in [str(n + 1) for n in range(newest)]:
         raise FrcnnError(
-            f"{path}: it has format version {version}, and this frcnn reads up to {FORMAT_VERSION}; upgrade"
+            f"{path}: it has format version {version}, and this frcnn reads up to {newest}; upgrade"
         )
+
+
+def read_spec(path: Path, metadata: dict[str, str]) -> ModelSpec:
+    if metadata.get("format") == CHECKPOINT_FORMAT:
+        raise FrcnnError(
+            f"{path}: a checkpoint is not a model; go on with frcnn train --resume {path.parent}"
+        )
+    require_known_version(path, metadata, "frcnn", FORMAT_VERSION)
     try:
         return ModelSpec(**json.loads(metadata["spec"]))
     except (KeyError, TypeError, ValueError) as error:

@@ -1,6 +1,7 @@
 """Starting points for a model: a preset's spec, and weights taken over from another network."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -39,10 +40,10 @@ def channels_last_columns(weight: Tensor, channels: int) -> Tensor:
     return weight.reshape(len(weight), channels, -1).transpose(1, 2).flatten(1)
 
 
-def load_vgg_head(model: FasterRcnn, weights: str) -> None:
+def load_vgg_head(model: FasterRcnn, weights: str, file: Path | None) -> None:
     """ImageNet's fc6 and fc7, which timm keeps as convolutions."""
     assert model.head is not None
-    sources = layers_of(create_timm_model(weights, pretrained=True).get_submodule("pre_logits"))
+    sources = layers_of(create_timm_model(weights, file or True).get_submodule("pre_logits"))
     for layer, source in zip(layers_of(model.head.hidden), sources, strict=True):
         state = source.state_dict()
         layer.load_state_dict(

@@ -2,13 +2,17 @@
 
 import csv
 import json
+import os
 import re
+import stat
 import xml.etree.ElementTree as ET
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from frcnn.errors import FrcnnError, first_line
+
+MOST_BYTES = {"JSON": 8000 * 10**6, "XML": 1000 * 10**6, "text": 2000 * 10**6, "YAML": 5 * 10**6}
 
 
 @contextmanager
@@ -22,6 +26,8 @@ def reading(path: str) -> Iterator[None]:
         raise FrcnnError(f"{path}: not valid JSON: {error}") from None
     except ET.ParseError as error:
         raise FrcnnError(f"{path}: not valid XML, or not in the encoding that it declares: {error}") from None
+    except MemoryError:
+        raise FrcnnError(f"{path}: it does not fit in memory") from None
     except KeyError as error:
         raise FrcnnError(f"{path}: an entry has no {error}") from None
     except (TypeError, AttributeError) as error:
@@ -30,19 +36,32 @@ def reading(path: str) -> Iterator[None]:
         raise FrcnnError(f"{path}: {first_line(error)}") from None
 
 
+def within_limit(path: str, kind: str) -> str:
+    """For use inside `reading`."""
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):  # a pipe or a device never ends
+        raise ValueError("not a regular file")
+    if status.st_size > MOST_BYTES[kind]:
+        raise ValueError(f"it is over {MOST_BYTES[kind] // 10**6:,} MB, the limit for {kind} files")
+    return path
+
+
 def read_lines(path: str) -> list[str]:
-    with reading(path), open(path, encoding="utf-8-sig") as file:
+    with reading(path), open(within_limit(path, "text"), encoding="utf-8-sig") as file:
         return file.read().split("\n")
 
 
 def read_json(path: str, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
-    with reading(path), open(path, "rb") as file:
+    with reading(path), open(within_limit(path, "JSON"), "rb") as file:
         return json.load(file, object_hook=object_hook)
 
 
 def read_xml(path: str) -> ET.Element:
-    with reading(path), open(path, "rb") as file:
-        return ET.fromstring(file.read())
+    with reading(path), open(within_limit(path, "XML"), "rb") as file:
+        content = file.read()
+        if b"<!ENTITY" in content.replace(b"\0", b""):  # without the zeros of UTF-16
+            raise ValueError("it declares XML entities, which can expand hugely or read other files")
+        return ET.fromstring(content)
 
 
 def number(text: str | None, what: str) -> float:

@@ -1,0 +1,1 @@
+"""Several processes, on one machine or many, that share one piece of work. Mostly there is only one."""
