@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ from frcnn.data.synthetic import write_shapes
 from frcnn.extras import silence_telemetry
 
 silence_telemetry()  # tests import the runtimes themselves
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 
 
 @pytest.fixture(scope="session")

@@ -59,7 +59,10 @@ def test_a_file_that_would_expand_or_nest_without_end(tmp_path, name, content, m
 def test_a_label_file_too_large(tmp_path, name, kind):
     write_image(tmp_path / "a.jpg")
     os.truncate(write(tmp_path / name, ""), MOST_BYTES[kind] + 1)  # sparse
-    assert f"the limit for {kind} files" in refusal(tmp_path)
+    try:
+        assert f"the limit for {kind} files" in refusal(tmp_path)
+    finally:
+        (tmp_path / name).unlink()
 
 
 def test_a_pipe_is_not_waited_for(tmp_path):

@@ -34,7 +34,8 @@ FILES = {
     "csv": ("x.csv", CSV),
 }
 VALUES = [
-    *b'- 0 -1 1e999 1e39 1e-99 NaN nan -inf null true [] [[]] {} "" " \' , ; : & *a \\ <a/> .. \xff \0'.split(),
+    *b"- 0 -1 1e999 1e39 1e-99 NaN nan -inf null true".split(),
+    *b'[] [[]] {} "" " \' , ; : & *a \\ <a/> .. \xff \0'.split(),
     *(b"", b"\n", "é".encode(), b"9" * 30, b"9" * 5000, b'"\\ud800"'),
 ]
 

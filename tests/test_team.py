@@ -34,7 +34,8 @@ def gradients_of_steps(few, batch, frozen=True):
     loader.mosaic_share = lambda step: 0.5
     model = tiny_model(classes=list("abcd"))
     step = TrainStep(model, replace(PLAN, recipe=replace(RECIPE, batch=batch)), CPU, torch.float32)
-    step.model.train(not frozen)
+    if frozen:
+        step.model.eval()
     results = []
     for _, own in zip(range(3), loader.batches(), strict=False):
         results.append([step(own, 0.0), *(parameter.grad.clone() for parameter in step.gradients.parameters)])
@@ -116,36 +117,67 @@ def kill_tree(process):
     process.wait()
 
 
-def test_two_torchrun_nodes_finish_after_one_is_killed_and_restarted(shapes, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+class Torchrun(ExitStack):
+    """Starts the nodes of one job, and leaves none running."""
 
-    def node(is_host, name):
-        meeting = f"is_host={is_host},keep_alive_interval=1,last_call_timeout=1"
+    def __init__(self, data, folder):
+        super().__init__()
+        self.data, self.folder, self.nodes = data, folder, []
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+
+    def start(self, *options, **environment):
         command = [
-            *(sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--max-restarts=3"),
-            *("--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{port}", "--rdzv-id=job"),
-            *(f"--rdzv-conf={meeting}", "--local-addr=127.0.0.1"),
-            *("-m", "frcnn", "train", shapes, *QUICK_OPTIONS, "--epochs=4", "--json"),
+            *(sys.executable, "-m", "torch.distributed.run", "--local-addr=127.0.0.1", *options),
+            *("-m", "frcnn", "train", self.data, *QUICK_OPTIONS, "--epochs=4", "--json"),
         ]
-        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-        out, err = (stack.enter_context((tmp_path / f"{name}.{kind}").open("w")) for kind in ("out", "err"))
-        process = subprocess.Popen(
-            command, cwd=tmp_path, env=environment | {"OMP_NUM_THREADS": "1"}, stdout=out, stderr=err
+        loopback = "lo0" if sys.platform == "darwin" else "lo"
+        environment = os.environ | environment | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": loopback}
+        paths = (self.folder / f"{len(self.nodes)}.{kind}" for kind in ("out", "err"))
+        out, err = (self.enter_context(path.open("w")) for path in paths)
+        self.nodes.append(
+            node := subprocess.Popen(command, cwd=self.folder, env=environment, stdout=out, stderr=err)
         )
-        stack.callback(lambda: process.poll() is None and kill_tree(process))
-        return process
+        self.callback(lambda: node.poll() is None and kill_tree(node))
+        return node
 
-    def printed(kind):
-        return "".join(path.read_text() for path in tmp_path.glob(f"*.{kind}"))
+    def printed(self, kind):
+        return "".join(path.read_text() for path in self.folder.glob(f"*.{kind}"))
 
-    with ExitStack() as stack:
-        host, other, limit = node(1, "host"), node(0, "other"), time.monotonic() + 300
-        while not any(len(path.read_text().splitlines()) > 2 for path in tmp_path.glob("runs/*/metrics.csv")):
-            assert (host.poll(), time.monotonic() < limit) == (None, True), printed("err")
+    def wait_for_epoch(self, epoch):
+        limit = time.monotonic() + 300
+        while not any(
+            path.read_text().count("\n") > epoch for path in self.folder.glob("runs/*/metrics.csv")
+        ):
+            assert (self.nodes[0].poll(), time.monotonic() < limit) == (None, True), self.printed("err")
             time.sleep(0.05)
+
+    def assert_resumed_and_finished(self, *nodes):
+        assert [node.wait(300) for node in nodes] == [0] * len(nodes), self.printed("err")
+        assert "Resuming after step" in self.printed("err")
+        folder = self.folder / json.loads(self.printed("out"))["folder"]
+        assert [row["epoch"] for row in rows(folder)] == ["1", "2", "3", "4"]
+
+
+def test_two_torchrun_nodes_finish_after_one_is_killed_and_restarted(shapes, tmp_path):
+    def node(is_host):
+        return job.start(
+            *("--nnodes=2", "--max-restarts=3", "--rdzv-backend=c10d", "--rdzv-id=job"),
+            f"--rdzv-endpoint=127.0.0.1:{job.port}",
+            f"--rdzv-conf=is_host={is_host},keep_alive_interval=1,last_call_timeout=1",
+            TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1",
+        )
+
+    with Torchrun(shapes, tmp_path) as job:
+        host, other = node(1), node(0)
+        job.wait_for_epoch(2)
         kill_tree(other)
-        assert [process.wait(300) for process in (node(0, "again"), host)] == [0, 0], printed("err")
-    result = json.loads(printed("out"))
-    assert "Resuming after step" in printed("err")
-    assert [row["epoch"] for row in rows(tmp_path / result["folder"])] == ["1", "2", "3", "4"]
+        job.assert_resumed_and_finished(node(0), host)
+
+
+def test_torchrun_restarts_a_killed_process_at_the_first_try(shapes, tmp_path):
+    with Torchrun(shapes, tmp_path) as job:
+        node = job.start("--nproc-per-node=2", "--max-restarts=1", f"--master-port={job.port}")
+        job.wait_for_epoch(2)
+        psutil.Process(node.pid).children()[0].kill()
+        job.assert_resumed_and_finished(node)

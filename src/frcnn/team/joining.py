@@ -41,14 +41,19 @@ def joined(team: Team, meeting_file: str | None) -> Iterator[Team]:
         with talking() as distributed:
             has_nccl = torch.cuda.is_available() and distributed.is_nccl_available()
             if not distributed.is_initialized():  # a script under torchrun may train more than once
+                if meeting_file:
+                    store = distributed.FileStore(meeting_file, team.size)
+                else:
+                    store, _, _ = next(distributed.rendezvous("env://", timeout=_PATIENCE))
+                # torchrun's store outlives a restart, and then holds the addresses of dead processes.
+                fresh = distributed.PrefixStore(f"frcnn/{store.add('frcnn/teams', 0)}", store)
+                backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
                 distributed.init_process_group(
-                    "cpu:gloo,cuda:nccl" if has_nccl else "gloo",
-                    store=distributed.FileStore(meeting_file, team.size) if meeting_file else None,
-                    timeout=_PATIENCE,
-                    rank=team.rank,
-                    world_size=team.size,
+                    backend, store=fresh, timeout=_PATIENCE, rank=team.rank, world_size=team.size
                 )
                 (stack.callback if meeting_file else atexit.register)(_leave)
+                team.most(0)  # all have read the count
+                store.add("frcnn/teams", int(team.leads))
         stack.callback(current_team.reset, current_team.set(team))
         stack.callback(log.setLevel, log.level)
         log.setLevel(log.level if team.leads else logging.ERROR)
