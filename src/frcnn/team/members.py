@@ -1,6 +1,7 @@
 """A process's place among the others, and what they tell each other. Alone, it needs no torch."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -91,7 +92,8 @@ def talking() -> Iterator[Any]:
     try:
         yield distributed
     except RuntimeError as error:
-        raise MemberLost(f"another process stopped or cannot be reached ({first_line(error)})") from None
+        cause = re.sub(r"^\[.*?\] ", "", first_line(error))  # without gloo's source line
+        raise MemberLost(f"another process stopped or cannot be reached: {cause}") from None
 
 
 def torchrun_job() -> str | None:
