@@ -27,6 +27,7 @@ class Tolerance(NamedTuple):
 EXACT = Tolerance(iou=0.8, score=0.05, share=0.85, typical_iou=0.98, best=20)
 ROUNDED = Tolerance(iou=0.7, score=0.2, share=0.85, typical_iou=0.93, best=0)  # bfloat16 or 8-bit layers
 _FEWEST_FOR_A_SHARE = 10
+_BEST_SCORES = 5  # a single one can change with the proposal that NMS prefers
 
 
 class Agreement(NamedTuple):
@@ -42,9 +43,9 @@ def compare(
     overlaps, faults = [np.zeros(0, np.float32)], []
     for name, pixels in images.items():
         ours, theirs = original(pixels, 0), exported(pixels, 0)
-        peaks = [float(found[1].max(initial=0)) for found in (ours, theirs)]
+        peaks = [float(found[1][:_BEST_SCORES].sum()) / _BEST_SCORES for found in (ours, theirs)]
         if not abs(peaks[0] - peaks[1]) <= tolerance.score:
-            faults.append(f"on {name}, its best score is {peaks[1]:.3f} and not {peaks[0]:.3f}")
+            faults.append(f"on {name}, its best scores average {peaks[1]:.3f} and not {peaks[0]:.3f}")
         if pixels.min() == pixels.max():  # every place ties, so the boxes are arbitrary
             continue
         own = np.concatenate(

@@ -81,7 +81,9 @@ def _resized(spec: ModelSpec, image: Any, size: Any) -> Any:
         return tf.clip_by_value(
             tf.round(_cubic(_cubic(tf.cast(image, tf.float32), size[0]), size[1])), 0, 255
         )
-    return tf.round(tf.image.resize(image, size, antialias=True))
+    for sides in ([tf.shape(image)[0], size[1]], size):  # Pillow rounds after each direction
+        image = tf.floor(tf.image.resize(image, sides, antialias=True) + 0.5)
+    return image
 
 
 def _cubic(image: Any, count: Any) -> Any:
