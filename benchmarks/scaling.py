@@ -45,7 +45,9 @@ def estimate(args, folder):
         link = 1e9 * (args.within if gpus <= GPUS_IN_A_MACHINE else args.between)
         exchange, steps = 2 * (gpus - 1) / gpus * size / link, -(-COCO_IMAGES // (gpus * plan.recipe.batch))
         minutes = EPOCHS * steps * (measured / args.faster_by + exchange) / 60
-        print(f"Estimate for {gpus:2}: {steps} steps an epoch, exchange {1000 * exchange:.1f} ms, {minutes:.1f} min")
+        print(
+            f"Estimate for {gpus}: {steps} steps an epoch, {1000 * exchange:.1f} ms to add, {minutes:.1f} min"
+        )
 
 
 def feed_an_epoch(folder):
