@@ -20,6 +20,7 @@ from frcnn import Detections, Detector
 from frcnn.data.convert import write_dataset
 from frcnn.data.discovery import load_dataset
 from frcnn.data.images import load_image
+from frcnn.export.savedmodel_process import load_savedmodel
 from frcnn.inference.runtimes import open_runtime
 from frcnn.metrics.scores import score
 from frcnn.weights.presets import PRESETS
@@ -44,12 +45,7 @@ def score_exports(args, folder):
         start = time.perf_counter()
         path = detector.export(to=to, out=folder / file, int8=int8, samples=folder / "samples")
         seconds = time.perf_counter() - start
-        if to == "savedmodel":
-            from frcnn.export.to_savedmodel import load_savedmodel
-
-            run = load_savedmodel(path)
-        else:
-            run = open_runtime(path, "cpu", None)
+        run = load_savedmodel(path) if to == "savedmodel" else open_runtime(path, "cpu", None)
         found = [
             Detections(*run(np.asarray(load_image(s.image)), 0.005), dataset.classes, s.width, s.height)
             for s in samples

@@ -160,6 +160,15 @@ def test_savedmodel_runs_in_plain_tensorflow(tensorflow, cli, trained, photo, tm
 def test_savedmodel_of_the_reference_designs(tensorflow, changes, tmp_path):
     out = untrained(tmp_path / "m.safetensors", **changes).export(to="savedmodel", out=tmp_path / "saved")
     assert (out / "saved_model.pb").is_file()
+    assert "torchax" not in sys.modules  # it would break torch.compile
+
+
+def test_savedmodel_without_its_extra_gives_the_install_command(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(
+        write(tmp_path / "absent/jax.py", "raise ModuleNotFoundError(name='jax')").parent
+    )
+    with pytest.raises(FrcnnError, match=r"pip install .*\[savedmodel\]"):
+        untrained(tmp_path / "m.safetensors").export(to="savedmodel", out=tmp_path / "saved")
 
 
 @pytest.mark.parametrize(

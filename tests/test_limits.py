@@ -1,7 +1,6 @@
 """Input past a limit is refused, in a process with little memory and time."""
 
 import os
-import resource
 import struct
 import subprocess
 import sys
@@ -20,14 +19,12 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
 
 
 def refusal(data):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30,) * 2)
-        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
-
-    command, one_thread = [sys.executable, "-m", "frcnn", "check", data], {"OPENBLAS_NUM_THREADS": "1"}
-    done = subprocess.run(
-        command, capture_output=True, text=True, preexec_fn=cap, timeout=120, env=os.environ | one_thread
+    capped = ["sh", "-c", 'ulimit -d 1048576; ulimit -t 20; exec "$@"', "sh"]  # kB and seconds
+    command, one_thread = (
+        [*capped, sys.executable, "-m", "frcnn", "check", data],
+        {"OPENBLAS_NUM_THREADS": "1"},
     )
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, env=os.environ | one_thread)
     assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
     return done.stdout + done.stderr
 

@@ -100,7 +100,8 @@ def _open(file: Any) -> Image.Image:
 def upright(image: Image.Image, orientation: int) -> Image.Image:
     if orientation in _UPRIGHTING:
         image = image.transpose(_UPRIGHTING[orientation])
-    image.info = {}  # a kept orientation would turn it again
+    # A kept orientation would turn it again. Pillow needs the timestamp to read a WebP's pixels.
+    image.info = {key: value for key, value in image.info.items() if key == "timestamp"}
     return image
 
 

@@ -18,6 +18,7 @@ from frcnn.console import log
 from frcnn.errors import FrcnnError, first_line
 from frcnn.export.agreement import EXACT, ROUNDED, Agreement, Detect, Objects, Tolerance, compare
 from frcnn.export.samples import find_samples, images_to_check, inputs_to_fit
+from frcnn.export.savedmodel_process import convert, load_savedmodel
 from frcnn.extras import needing
 from frcnn.inference.predictor import Predictor
 from frcnn.inference.runtimes import OPENVINO_FILE, OnnxRuntime, OpenVino
@@ -126,10 +127,7 @@ def _openvino(job: _Job, path: Path) -> Agreement:
 
 def _savedmodel(job: _Job, path: Path) -> Agreement:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with needing("savedmodel", "exporting to savedmodel"):
-        from frcnn.export.to_savedmodel import load_savedmodel, write_savedmodel
-
-    write_savedmodel(job.model, path)
+    convert(job.model, path, job.scratch)
     return job.check(load_savedmodel(path), job.tolerance)
 
 

@@ -1,18 +1,16 @@
 """A TensorFlow SavedModel: the converted network, between TensorFlow's own resizing and scaling."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 import tensorflow as tf
 from jax.experimental import jax2tf
 
 from frcnn.export.jax_network import network_function
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.spec import ModelSpec
-from frcnn.structures import COARSEST_STRIDE, Floats, Ints, Pixels
+from frcnn.structures import COARSEST_STRIDE
 
 jax.config.update("jax_traceback_in_locations_limit", 0)  # or the graph would hold paths of this machine
 
@@ -53,16 +51,6 @@ def write_savedmodel(model: FasterRcnn, folder: Path) -> None:
     module.__call__ = tf.function(detect, autograph=False)
     module.__call__.get_concrete_function(image, tf.TensorSpec([], tf.float32, "min_score"))
     tf.saved_model.save(module, str(folder), signatures=module.__call__.get_concrete_function(image))
-
-
-def load_savedmodel(folder: Path) -> Callable[[Pixels, float], tuple[Floats, Floats, Ints]]:
-    module = tf.saved_model.load(str(folder))
-
-    def detect(pixels: Pixels, min_score: float) -> tuple[Floats, Floats, Ints]:
-        found = module(pixels, tf.constant(min_score, tf.float32))
-        return np.asarray(found["boxes"]), np.asarray(found["scores"]), np.asarray(found["labels"])
-
-    return detect
 
 
 def _input_size(spec: ModelSpec, sides: Any) -> Any:
