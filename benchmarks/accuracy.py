@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from frcnn.data.discovery import load_dataset
+from frcnn.datasets.discovery import load_dataset
 
 
 def write_mosaics(data, across, folder):
@@ -29,7 +29,8 @@ def write_mosaics(data, across, folder):
         order = np.resize(np.arange(len(samples)), (-(-len(samples) // across**2), across**2))
         (folder / split).mkdir(parents=True)
         for number, places in enumerate(order):
-            mosaic, rows = Image.new("RGB", tuple(whole)), []
+            mosaic = Image.new("RGB", tuple(whole))
+            rows = []
             for cell, place in enumerate(places):
                 corner = (cell % across * width, cell // across * height)
                 mosaic.paste(Image.open(samples[place].image), corner)
@@ -56,12 +57,14 @@ def main():
     parser.add_argument("--out", type=Path, help="keep the runs here")
     args, options = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder, aps = args.out or Path(scratch), []
+        folder = args.out or Path(scratch)
+        aps = []
         data = write_mosaics(args.data, args.mosaic, folder / "mosaics") if args.mosaic else args.data
         for seed in args.seeds:
             start = time.monotonic()
             run = frcnn("train", data, "--out", folder / f"seed-{seed}", "--seed", seed, *options)
-            seconds, test = time.monotonic() - start, frcnn("val", run["model"], data, "--split", "test")
+            seconds = time.monotonic() - start
+            test = frcnn("val", run["model"], data, "--split", "test")
             aps.append(test["AP"])
             scores = f"val AP {run['val']['AP']:.3f}, test AP {test['AP']:.3f}, AP50 {test['AP50']:.3f}"
             print(f"seed {seed}: {run['epochs']:g} epochs in {seconds:.0f} s, {scores}", flush=True)

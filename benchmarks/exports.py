@@ -17,10 +17,10 @@ from pathlib import Path
 import numpy as np
 
 from frcnn import Detections, Detector
-from frcnn.data.convert import write_dataset
-from frcnn.data.discovery import load_dataset
-from frcnn.data.images import load_image
+from frcnn.datasets.discovery import load_dataset
+from frcnn.datasets.writing import write_dataset
 from frcnn.export.savedmodel_process import load_savedmodel
+from frcnn.images.decoding import load_image
 from frcnn.inference.runtimes import open_runtime
 from frcnn.metrics.scores import score
 from frcnn.weights.presets import PRESETS

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from frcnn import Detector, convert
-from frcnn.data.discovery import load_dataset
+from frcnn.datasets.discovery import load_dataset
 from frcnn.metrics.overlaps import touching
 
 EACH = 5  # labels of each class that are removed, and as many that are given the next class
@@ -21,17 +21,18 @@ parser.add_argument("model", metavar="MODEL")
 parser.add_argument("data", metavar="DATA")
 args = parser.parse_args()
 with tempfile.TemporaryDirectory() as folder:
-    copy, rng = convert(args.data, to="yolo", out=Path(folder, "data")), np.random.default_rng(0)
-    dataset, label_files = load_dataset(copy), {path.stem: path for path in copy.rglob("*.txt")}
-    untouched, spoiled = list(rng.permutation(dataset.splits["test"])), {"removed": [], "swapped": []}
+    copy = convert(args.data, to="yolo", out=Path(folder, "data"))
+    rng = np.random.default_rng(0)
+    dataset = load_dataset(copy)
+    label_files = {path.stem: path for path in copy.rglob("*.txt")}
+    untouched = list(rng.permutation(dataset.splits["test"]))
+    spoiled = {"removed": [], "swapped": []}
     for how, cases in spoiled.items():
         for label in np.repeat(range(len(dataset.classes)), EACH):
             sample = next(sample for sample in untouched if label in sample.labels)
             untouched.remove(sample)
-            row, file = (
-                rng.choice(np.flatnonzero(sample.labels == label)),
-                label_files[Path(sample.image).stem],
-            )
+            row = rng.choice(np.flatnonzero(sample.labels == label))
+            file = label_files[Path(sample.image).stem]
             lines = file.read_text().splitlines()
             other = f"{(label + 1) % len(dataset.classes)} {lines[row].partition(' ')[2]}"
             lines[row] = "" if how == "removed" else other

@@ -17,7 +17,8 @@ parser.add_argument("model", metavar="MODEL")
 parser.add_argument("image", metavar="IMAGE")
 args = parser.parse_args()
 with tempfile.TemporaryDirectory() as folder:
-    part, whole = Image.open(args.image), Image.new("RGB", (SIDE, SIDE))
+    part = Image.open(args.image)
+    whole = Image.new("RGB", (SIDE, SIDE))
     for corner in product(range(0, SIDE, part.width), range(0, SIDE, part.height)):
         whole.paste(part, corner)
     whole.save(f"{folder}/large.jpg", quality=90)

@@ -18,17 +18,22 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from frcnn.data.convert import WRITERS
-from frcnn.data.dataset import Dataset, Sample
-from frcnn.data.discovery import load_dataset
-from frcnn.data.splitting import training_and_validation
+from frcnn.datasets.dataset import Dataset, Sample
+from frcnn.datasets.discovery import load_dataset
+from frcnn.datasets.splitting import training_and_validation
+from frcnn.datasets.writing import WRITERS
 from frcnn.training.measure import Measurements
 
-WIDTH, HEIGHT, BOXES, CLASSES = 640, 480, 10, 80
+WIDTH = 640
+HEIGHT = 480
+BOXES = 10
+CLASSES = 80
 
 
 def generate(folder, kind, count):
-    rng, buffer, writer = np.random.default_rng(0), io.BytesIO(), WRITERS[kind]
+    rng = np.random.default_rng(0)
+    buffer = io.BytesIO()
+    writer = WRITERS[kind]
     Image.new("RGB", (WIDTH, HEIGHT)).save(buffer, "JPEG")
     jpeg = buffer.getvalue()
     splits = {"train": [], "val": []}
@@ -39,8 +44,10 @@ def generate(folder, kind, count):
         path = folder / writer.image_folder(split) / f"{number:07}.jpg"
         # A comment segment makes each file different, though all have the same length.
         path.write_bytes(jpeg[:2] + b"\xff\xfe\x00\x09" + path.stem.encode() + jpeg[2:])
-        corners, sizes = rng.uniform(0, 350, (BOXES, 2)), rng.uniform(8, 120, (BOXES, 2))
-        boxes, labels = np.hstack([corners, corners + sizes]).round(2), rng.integers(CLASSES, size=BOXES)
+        corners = rng.uniform(0, 350, (BOXES, 2))
+        sizes = rng.uniform(8, 120, (BOXES, 2))
+        boxes = np.hstack([corners, corners + sizes]).round(2)
+        labels = rng.integers(CLASSES, size=BOXES)
         splits[split].append(Sample(str(path), WIDTH, HEIGHT, boxes, labels, 0 * labels, sizes.prod(1)))
     writer.write(Dataset("", kind, [f"class {n}" for n in range(CLASSES)], splits), folder)
 

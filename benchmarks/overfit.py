@@ -14,9 +14,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from frcnn import Detector
-from frcnn.data.convert import write_dataset
-from frcnn.data.discovery import load_dataset
-from frcnn.data.splitting import training_split
+from frcnn.datasets.discovery import load_dataset
+from frcnn.datasets.splitting import training_split
+from frcnn.datasets.writing import write_dataset
 from frcnn.weights.presets import PRESETS
 
 
@@ -38,7 +38,8 @@ def main():
     print("model               AP   AP50  seconds")
     for model in args.models:
         with tempfile.TemporaryDirectory() as folder:
-            data, out = Path(folder, "data"), Path(folder, "run")
+            data = Path(folder, "data")
+            out = Path(folder, "run")
             write_dataset(replace(dataset, splits={"train": few, "val": few}), "coco", data)
             run = Detector(model).train(
                 data, out=out, imgsz=args.imgsz, epochs=args.epochs, batch=args.batch, flip=False

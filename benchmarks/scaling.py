@@ -16,14 +16,17 @@ from open_dataset import generate
 from speed.timing import process, seconds
 
 from frcnn.config import TrainSettings
-from frcnn.data.augment import Augmenter
-from frcnn.data.discovery import load_dataset
-from frcnn.data.loader import Loader
-from frcnn.devices import choose_hardware, keep_freed_memory
+from frcnn.datasets.discovery import load_dataset
+from frcnn.runtime.devices import choose_hardware, keep_freed_memory
+from frcnn.training.augment import Augmenter
+from frcnn.training.loader import Loader
 from frcnn.training.plan import prepare
 from frcnn.training.step import TrainStep
 
-COCO_IMAGES, EPOCHS, SIDE, GPUS_IN_A_MACHINE = 118_287, 12, 640, 8
+COCO_IMAGES = 118_287
+EPOCHS = 12
+SIDE = 640
+GPUS_IN_A_MACHINE = 8
 
 
 def loader_for(samples, canvas, batch, device):
@@ -32,8 +35,10 @@ def loader_for(samples, canvas, batch, device):
 
 def estimate(args, folder):
     generate(folder, "coco", 100)
-    dataset, hardware = load_dataset(folder), choose_hardware(args.device, None)
-    samples, settings = dataset.splits["train"], TrainSettings(imgsz=SIDE, pretrained=False)
+    dataset = load_dataset(folder)
+    hardware = choose_hardware(args.device, None)
+    samples = dataset.splits["train"]
+    settings = TrainSettings(imgsz=SIDE, pretrained=False)
     model, plan = prepare("base", samples, dataset.classes, settings)
     loader = loader_for(samples, (SIDE, SIDE), plan.recipe.batch, hardware.device)  # COCO is wide and tall
     batches = cycle([batch.to(hardware.device) for batch in islice(loader.batches(), 4)])
@@ -43,7 +48,8 @@ def estimate(args, folder):
     print(f"Measured on {hardware.device}: {measured:.3f} s a step, {size / 1e6:.0f} MB of gradients")
     for gpus in (1, 8, 64):
         link = 1e9 * (args.within if gpus <= GPUS_IN_A_MACHINE else args.between)
-        exchange, steps = 2 * (gpus - 1) / gpus * size / link, -(-COCO_IMAGES // (gpus * plan.recipe.batch))
+        exchange = 2 * (gpus - 1) / gpus * size / link
+        steps = -(-COCO_IMAGES // (gpus * plan.recipe.batch))
         minutes = EPOCHS * steps * (measured / args.faster_by + exchange) / 60
         print(
             f"Estimate for {gpus}: {steps} steps an epoch, {1000 * exchange:.1f} ms to add, {minutes:.1f} min"

@@ -46,7 +46,8 @@ def is_right(answer, found):
 
 
 def client(number):
-    outcomes, connection = Counter(), http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+    outcomes = Counter()
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
     for turn in count(7 * number):
         if time.perf_counter() > end:
             break
@@ -66,7 +67,8 @@ with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
     try:
         port = int(re.search(r":(\d+) ", server.stderr.readline())[1])
         start = time.perf_counter()
-        end, memory = start + args.seconds, []
+        end = start + args.seconds
+        memory = []
         with ThreadPoolExecutor(args.clients) as pool:
             results = pool.map(client, range(args.clients))
             for _ in range(6):

@@ -6,16 +6,52 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core, and so do the processes that it starts
+    os.environ["OMP_NUM_THREADS"] = "1"
+
 import pytest
-from helpers import QUICK
+import torch
+from filelock import FileLock
+from helpers import QUICK, without_report
 
 from frcnn import Detector
 from frcnn.cli import main
-from frcnn.data.synthetic import write_shapes
-from frcnn.extras import silence_telemetry
+from frcnn.datasets.synthetic import write_shapes
+from frcnn.training.run_folder import finished_run
+from frcnn.utils.extras import silence_telemetry
 
 silence_telemetry()  # tests import the runtimes themselves
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA GPU"))
+
+
+@pytest.fixture(autouse=True)
+def no_report_unless_marked(request, monkeypatch):
+    if not request.node.get_closest_marker("report"):
+        without_report(monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    """`shared(name, make)` gives a path that `make(path)` has filled, once for all workers."""
+    root = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        root = root.parent
+
+    def get(name, make):
+        folder = root / f"shared-{name}"
+        with FileLock(root / f"{name}.lock"):
+            if not folder.exists():
+                folder.mkdir()
+                make(folder / name)
+        return folder / name
+
+    return get
 
 
 @pytest.fixture(scope="session")
@@ -27,38 +63,40 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
-def shapes(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("shapes")
-    write_shapes(folder, {"train": 96, "val": 12, "test": 12}, size=(160, 128))
-    return folder
+def shapes(shared):
+    return shared("shapes", lambda path: write_shapes(path, {"train": 96, "val": 12, "test": 12}, (160, 128)))
 
 
 @pytest.fixture(scope="session")
-def few(tmp_path_factory):
+def few(shared):
     """Six steps an epoch."""
-    write_shapes(folder := tmp_path_factory.mktemp("few") / "set", {"train": 24, "val": 6}, (160, 128))
-    return folder
+    return shared("set", lambda path: write_shapes(path, {"train": 24, "val": 6}, (160, 128)))
 
 
 @pytest.fixture(scope="session")
-def trained(shapes, tmp_path_factory):
-    """A tiny network trained from scratch, so that no test but the demo's needs a download."""
-    out = tmp_path_factory.mktemp("trained") / "run"
-    return Detector("small", "cpu").train(shapes, out=out, **{**QUICK, "epochs": 12, "lr": 2e-3})
+def trained(shared, shapes):
+    """The run of a tiny network trained from scratch, so that no test but the demo's needs a download."""
+
+    def train(path):
+        Detector("tiny", "cpu").train(shapes, out=path, **{**QUICK, "epochs": 12, "lr": 4e-3})
+
+    return finished_run(shared("run", train))
 
 
 @pytest.fixture(scope="session")
-def exported(trained, shapes, tmp_path_factory):
+def exported(shared, trained, shapes):
     """That model as an ONNX file."""
-    out = tmp_path_factory.mktemp("exported") / "model.onnx"
-    return Detector(trained.model, "cpu").export(to="onnx", out=out, samples=shapes / "val/images")
+
+    def export(path):
+        Detector(trained.model, "cpu").export(to="onnx", out=path, samples=shapes / "val/images")
+
+    return shared("model.onnx", export)
 
 
 @pytest.fixture(scope="session")
 def tensorflow():
-    if not (find_spec("tensorflow") and find_spec("tf_keras")) and not os.environ.get(
-        "FRCNN_REQUIRE_TENSORFLOW"
-    ):
+    installed = find_spec("tensorflow") and find_spec("tf_keras")
+    if not installed and not os.environ.get("FRCNN_REQUIRE_TENSORFLOW"):
         pytest.skip('needs TensorFlow: pip install -e ".[tensorflow-test]"')
 
 

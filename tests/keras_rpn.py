@@ -23,8 +23,10 @@ class RPN(tf.keras.Model):
             for number in range(1, depth + 1):
                 setattr(self, f"conv{block}_{number}", convolution(filters, 3))
             setattr(self, f"pool{block}", tf.keras.layers.MaxPool2D(2, padding="same"))
-        self.rpn_conv1, self.rpn_conv2 = convolution(256, 3, bias=False), convolution(512, 3, bias=False)
-        self.bbox_conv, self.score_conv = convolution(36, 1, None, False), convolution(18, 1, None, False)
+        self.rpn_conv1 = convolution(256, 3, bias=False)
+        self.rpn_conv2 = convolution(512, 3, bias=False)
+        self.bbox_conv = convolution(36, 1, None, False)
+        self.score_conv = convolution(18, 1, None, False)
 
     def call(self, maps):
         ends = []
@@ -39,7 +41,8 @@ class RPN(tf.keras.Model):
 
 weights, pixels, outputs = sys.argv[1:]
 tf.keras.utils.set_random_seed(0)
-model, bgr = RPN(), np.load(pixels)[None, :, :, ::-1] / np.float32(255)
+model = RPN()
+bgr = np.load(pixels)[None, :, :, ::-1] / np.float32(255)
 model(bgr[:, :32, :32])
 model.bbox_conv.set_weights([0.2 * model.bbox_conv.get_weights()[0]])
 deltas, logits = model(bgr)

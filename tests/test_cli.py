@@ -1,14 +1,21 @@
 import json
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers import QUICK_OPTIONS, write, write_image
+from helpers import QUICK_OPTIONS, shrunk, write, write_image
 from PIL import Image
 
+from frcnn import Detector
+from frcnn.cli import _COMMANDS, _parse
+from frcnn.weights.presets import PRESETS
 
-def test_train_prints_json_alone_and_never_overwrites(cli, shapes, tmp_path):
-    words = ("train", shapes, "--out", tmp_path / "run", "--epochs", 1, *QUICK_OPTIONS, "--json")
+
+def test_train_prints_json_alone_and_never_overwrites(cli, few, tmp_path):
+    words = ("train", few, "--out", tmp_path / "run", "--epochs", 1, *QUICK_OPTIONS, "--json")
     first = cli(*words)
     assert (first.status, first.json()["model"]) == (0, str(tmp_path / "run/best.safetensors"))
     assert "val AP" in first.err
@@ -21,8 +28,8 @@ def test_train_prints_json_alone_and_never_overwrites(cli, shapes, tmp_path):
     assert files == {path.name: path.read_bytes() for path in (tmp_path / "run").iterdir()}
 
 
-def test_without_out_each_run_gets_a_new_folder(cli, shapes, trained):
-    words = ("train", shapes, "--model", trained.model, "--imgsz", 64, "--epochs", 1, "--json")
+def test_without_out_each_run_gets_a_new_folder(cli, few, trained):
+    words = ("train", few, "--model", trained.model, "--imgsz", 64, "--epochs", 1, "--json")
     assert [cli(*words).json()["folder"] for _ in range(2)] == ["runs/train", "runs/train-2"]
 
 
@@ -51,7 +58,7 @@ def test_predict_json_is_one_line_an_image_and_writes_nothing(cli, trained, shap
     assert not any((tmp_path / "cwd").iterdir())
 
 
-def test_pictures_overwrite_neither_each_other_nor_their_sources(cli, trained, tmp_path):
+def test_drawn_images_overwrite_neither_each_other_nor_their_sources(cli, trained, tmp_path):
     sources = [write_image(tmp_path / "in/a.jpg"), write_image(tmp_path / "in/deep/a.png", (70, 90))]
     before = sources[0].read_bytes()
     assert cli("predict", trained.model, tmp_path / "in", "--out", tmp_path / "in").status == 0
@@ -107,8 +114,42 @@ def test_help_and_reading_labels_load_no_torch(shapes):
     assert subprocess.run([sys.executable, "-c", code, shapes]).returncode == 0
 
 
-def test_the_demo_says_where_its_results_are(cli, tmp_path):
-    """The one test that downloads weights."""
-    places = cli("demo", "--time", "10s", "--json").json()
-    assert (tmp_path / "cwd" / places["model"]).is_file()
-    assert len(list((tmp_path / "cwd" / places["pictures"]).glob("*.jpg"))) == places["test"]["images"] == 24
+@pytest.mark.parametrize(
+    ("words", "right"),
+    [
+        ("predict m x --iou 0.5", "--nms"),
+        ("predict --confidence=0.5 m x", "--conf"),
+        ("train --batch-size 8 x", "--batch"),
+        ("train x --epoch 3", "--epochs"),
+        ("export m --format onnx", "--to"),
+    ],
+)
+def test_an_unknown_option_suggests_the_right_one(cli, words, right):
+    done = cli(*words.split())
+    assert (done.status, f"(did you mean {right}?)" in done.err) == (2, True)
+
+
+@pytest.mark.parametrize("command", [None, *_COMMANDS])
+def test_each_help_has_examples_that_parse(cli, command):
+    text = cli(*filter(None, [command]), "--help").out
+    examples = text.partition("\nexamples:\n")[2].splitlines()
+    parsed = {_parse(shlex.split(example)[1:]).command for example in examples}
+    assert parsed == {command} if command else len(parsed) > 2
+
+
+@pytest.mark.report
+def test_the_demo_learns_and_says_where_its_results_are(cli, monkeypatch):
+    """The one test that downloads weights. It counts steps, so that a slow machine learns as much."""
+    train = Detector.train
+    monkeypatch.setitem(PRESETS, "small", shrunk(PRESETS["small"]))
+    monkeypatch.setattr(
+        Detector, "train", lambda self, data, out, time: train(self, data, out=out, epochs=1, imgsz=128)
+    )
+    places = cli("demo", "--json").json()
+    assert places["test"]["AP50"] > 0.2
+    assert places["test"] == Detector(places["model"]).val(places["data"], split="test").to_dict()
+    assert "triangle" in Path(places["report"]).read_text()
+    drawn = sorted(Path(places["pictures"]).glob("*.jpg"))
+    assert len(drawn) == places["test"]["images"] == 24
+    plain = Image.open(Path(places["data"], "test/images", drawn[0].name))
+    assert abs(np.asarray(Image.open(drawn[0]), int) - plain).max() > 100

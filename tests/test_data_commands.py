@@ -11,9 +11,9 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 import frcnn
-from frcnn.data.dataset import Kind
-from frcnn.data.discovery import load_dataset
-from frcnn.report.anchor_pictures import anchor_targets
+from frcnn.datasets.dataset import Kind
+from frcnn.datasets.discovery import load_dataset
+from frcnn.report.anchor_images import anchor_targets
 
 NAMES = {1: "no", 2: "猫 <b>&$x$", 3: "unused", 4: "1"}
 
@@ -176,7 +176,7 @@ def test_thousands_of_objects_in_an_image_are_trained_on_predicted_and_scored(tm
     rows = "".join(f"0 {(i % 50 + 0.5) / 50} {(i // 50 + 0.5) / 40} 0.016 0.02\n" for i in range(2000))
     for split in ("train", "val"):
         write(write_image(tmp_path / f"set/{split}/a.jpg", (400, 320)).with_suffix(".txt"), rows)
-    detector = frcnn.Detector("small", "cpu")
+    detector = frcnn.Detector("tiny", "cpu")
     run = detector.train(tmp_path / "set", out=tmp_path / "run", **{**QUICK, "imgsz": 400, "batch": 1})
     assert run.scores.classes[0].objects == 2000
     assert run.scores.max_detections >= 2000

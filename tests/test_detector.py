@@ -6,7 +6,7 @@ from helpers import coco_json, write, write_image
 from PIL import Image
 
 from frcnn import Detections, Detector, FrcnnError
-from frcnn.data.discovery import load_dataset
+from frcnn.datasets.discovery import load_dataset
 from frcnn.weights.model_file import load_model, save_model
 
 
@@ -100,6 +100,7 @@ def test_mistakes_raise_one_error_type(detector, shapes, tmp_path):
             call()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
 def test_compiled_models_each_keep_their_own_weights(trained, shapes, tmp_path, capsys):
     """Compiling freezes the weights into the code, which torch caches by the shape of the network."""
@@ -112,4 +113,4 @@ def test_compiled_models_each_keep_their_own_weights(trained, shapes, tmp_path, 
         eager, compiled = (detector.predict(image, conf=0.2, compile=on) for on in (False, True))
         assert len(eager) > 0
         np.testing.assert_allclose(compiled.boxes, eager.boxes, atol=0.01)
-    assert "Could not compile" not in capsys.readouterr().err
+    assert "eagerly" not in capsys.readouterr().err

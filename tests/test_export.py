@@ -6,13 +6,12 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import tiny_model, write
+from helpers import examples_in, tiny_model, write
 from PIL import Image
 
 from frcnn import Detector, FrcnnError
@@ -21,7 +20,6 @@ from frcnn.export.agreement import EXACT, compare
 from frcnn.inference.runtimes import open_runtime
 from frcnn.weights.model_file import load_model, save_model
 
-DOCS = (Path(__file__).parents[1] / "docs/export.md").read_text()
 # Each departs from `small` as some reference presets do. `benchmarks/exports.py` exports the real ones.
 LIKE_TORCHVISION = {
     "resize": "torchvision",
@@ -50,9 +48,7 @@ def photo(shapes):
 
 def run_the_docs(library, folder, photo):
     """The example for that library, in a process that cannot import frcnn or torch."""
-    code = next(
-        block for block in re.findall(r"```python\n(.*?)```", DOCS, re.S) if f"import {library}" in block
-    )
+    code = next(code for code in examples_in("export.md") if f"import {library}" in code)
     barred = "import sys; sys.modules.update(frcnn=None, torch=None, jax=None, openvino_telemetry=None)\n"
     shutil.copy(photo, folder / "photo.jpg")
     done = subprocess.run([sys.executable, "-c", barred + code], cwd=folder, capture_output=True, text=True)
@@ -107,15 +103,16 @@ def test_val_and_predict_take_an_export_and_load_no_torch(cli, exported, trained
     assert subprocess.run([sys.executable, "-c", code, "predict", exported, photo, "--json"]).returncode == 0
 
 
-def test_openvino_with_8_bit_layers(cli, trained, shapes, photo, tmp_path):
+def test_openvino_with_int8_layers(cli, trained, shapes, photo, tmp_path):
     words = ("--to", "openvino", "--out", tmp_path / "ir", "--int8", "--samples", shapes / "train/images")
     assert cli("export", trained.folder, *words, "--json").json() == {"export": str(tmp_path / "ir")}
     assert sorted(path.name for path in (tmp_path / "ir").iterdir()) == ["model.bin", "model.xml"]
     assert 'element_type="i8"' in (tmp_path / "ir/model.xml").read_text()
     assert pytest.approx(trained.scores.AP50, abs=0.05) == Detector(tmp_path / "ir").val(shapes).AP50
-    assert run_the_docs("openvino", tmp_path / "ir", photo) == sorted(
-        Detector(tmp_path / "ir").predict(photo).names
-    )
+    # At the network's size, since the two resize a little differently and int8 is sensitive to that.
+    Image.open(photo).resize((128, 102)).save(fitted := tmp_path / "fitted.png")
+    expected = Detector(tmp_path / "ir").predict(fitted).names
+    assert run_the_docs("openvino", tmp_path / "ir", fitted) == sorted(expected) != []
 
 
 @pytest.mark.parametrize("changes", [LIKE_TORCHVISION, LIKE_THE_KERAS_RPN], ids=["torchvision", "keras"])
@@ -149,6 +146,7 @@ def test_tiles_are_part_of_the_export(to, name, trained, shapes, tmp_path):
     assert len(copy.predict(np.zeros((300, 20, 3), np.uint8), conf=1)) == 0
 
 
+@pytest.mark.slow
 def test_savedmodel_runs_in_plain_tensorflow(tensorflow, cli, trained, photo, tmp_path):
     assert cli("export", trained.model, "--to", "savedmodel", "--out", tmp_path / "saved").status == 0
     assert run_the_docs("tensorflow", tmp_path, photo) == sorted(Detector(trained.model).predict(photo).names)
@@ -157,9 +155,11 @@ def test_savedmodel_runs_in_plain_tensorflow(tensorflow, cli, trained, photo, tm
 
 
 @pytest.mark.parametrize("changes", [LIKE_TORCHVISION, LIKE_THE_KERAS_RPN], ids=["torchvision", "keras"])
-def test_savedmodel_of_the_reference_designs(tensorflow, changes, tmp_path):
-    out = untrained(tmp_path / "m.safetensors", **changes).export(to="savedmodel", out=tmp_path / "saved")
-    assert (out / "saved_model.pb").is_file()
+@pytest.mark.slow
+def test_savedmodel_of_the_reference_designs(tensorflow, changes, tmp_path, capsys):
+    untrained(tmp_path / "m.safetensors", **changes).export(to="savedmodel", out=tmp_path / "saved")
+    twinned, compared = map(int, re.search(r"(\d+) of (\d+) detections", capsys.readouterr().err).groups())
+    assert twinned >= 0.85 * compared > 30
     assert "torchax" not in sys.modules  # it would break torch.compile
 
 

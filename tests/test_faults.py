@@ -7,28 +7,38 @@ from dataclasses import replace
 import pytest
 import timm
 import torch
-from helpers import QUICK, QUICK_OPTIONS, tiny_model, truth_of, write
+from helpers import (
+    PLAN,
+    QUICK,
+    QUICK_OPTIONS,
+    RECIPE,
+    Stepper,
+    before_step,
+    targets_of,
+    train_options,
+    write,
+)
 from safetensors.torch import load_file, save_file
-from test_resume import before_step
-from test_step import CPU, PLAN, RECIPE
 
-from frcnn import Detector, FrcnnError, memory
-from frcnn.config import TrainSettings
-from frcnn.data.discovery import load_dataset
-from frcnn.data.loader import Batch, Loader
+from frcnn import Detector, FrcnnError
+from frcnn.datasets.discovery import load_dataset
 from frcnn.model.faster_rcnn import FasterRcnn
-from frcnn.training import gradients
-from frcnn.training.plan import prepare
+from frcnn.runtime import memory
+from frcnn.training.loader import Batch, Loader
+from frcnn.training.plan import plan_training
 from frcnn.training.step import TrainStep
 
 
 def spoil_steps(monkeypatch, steps):
     """Their pixels become NaN inside the network."""
-    call, features, spoiled = TrainStep.__call__, FasterRcnn.features, [False]
+    call = TrainStep.__call__
+    features = FasterRcnn.features
+    spoiled = [False]
 
-    def noting(self, *args):
-        spoiled[0] = self.steps in steps
-        losses, spoiled[0] = call(self, *args), False
+    def noting(self, batch, step, lr_scale):
+        spoiled[0] = step in steps
+        losses = call(self, batch, step, lr_scale)
+        spoiled[0] = False
         return losses
 
     monkeypatch.setattr(TrainStep, "__call__", noting)
@@ -65,18 +75,20 @@ def uneven_batch():
         [[1, 1, 30, 20]] * 2,
     ]
     pixels = torch.randint(256, (4, 64, 64, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    return Batch(pixels, truth_of(objects))
+    return Batch(pixels, targets_of(objects))
 
 
 def step_with_frozen_norms():
-    step = TrainStep(tiny_model(), replace(PLAN, recipe=replace(RECIPE, batch=4)), CPU, torch.float32)
+    step = Stepper(plan=replace(PLAN, recipe=replace(RECIPE, batch=4)))
     step.model.eval()
     return step
 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("can't allocate memory")])
 def test_running_out_of_memory_splits_the_batch_and_keeps_its_gradients(error, monkeypatch, capsys):
-    whole, split, compute = step_with_frozen_norms(), step_with_frozen_norms(), gradients.compute_losses
+    whole = step_with_frozen_norms()
+    split = step_with_frozen_norms()
+    compute = FasterRcnn.losses
     expected = whole(uneven_batch(), 1.0)
 
     def cramped(model, images, *rest):
@@ -84,22 +96,23 @@ def test_running_out_of_memory_splits_the_batch_and_keeps_its_gradients(error, m
             raise error
         return compute(model, images, *rest)
 
-    monkeypatch.setattr(gradients, "compute_losses", cramped)
+    monkeypatch.setattr(FasterRcnn, "losses", cramped)
     torch.testing.assert_close(split(uneven_batch(), 1.0), expected)
     torch.testing.assert_close(*([p.grad for p in step.gradients.parameters] for step in (split, whole)))
-    assert "passes 1 image at a time" in capsys.readouterr().err
+    assert "micro-batches of 1 image" in capsys.readouterr().err
 
 
 def test_a_batch_too_large_for_the_free_memory_is_split_beforehand(few, tmp_path, monkeypatch, capsys):
-    Detector("small", "cpu").train(few, out=tmp_path / "roomy", **QUICK)
+    Detector("tiny", "cpu").train(few, out=tmp_path / "roomy", **QUICK)
     assert "To fit the memory" not in capsys.readouterr().err
     monkeypatch.setattr(memory, "free_bytes", lambda device: 10**6)
-    assert Detector("small", "cpu").train(few, out=tmp_path / "tight", **QUICK).epochs == 1
-    assert "passes 1 image at a time" in capsys.readouterr().err
+    assert Detector("tiny", "cpu").train(few, out=tmp_path / "tight", **QUICK).epochs == 1
+    assert "micro-batches of 1 image" in capsys.readouterr().err
 
 
 def test_prediction_splits_a_batch_that_does_not_fit(trained, few, monkeypatch):
-    detector, features = Detector(trained.model, "cpu", precision="float32"), FasterRcnn.features
+    detector = Detector(trained.model, "cpu", precision="float32")
+    features = FasterRcnn.features
     expected = detector.predict(few / "val")
 
     def cramped(model, images):
@@ -117,7 +130,7 @@ def test_an_image_that_vanishes_ends_the_run_and_loses_nothing(cli, few, tmp_pat
         pytest.MonkeyPatch.context() as patch,
         before_step(2, lambda: (copy / "train").rename(copy / "away")),
     ):
-        patch.setattr("frcnn.data.image_cache.CACHE_BYTES", 0)
+        patch.setattr("frcnn.training.image_cache.CACHE_BYTES", 0)
         done = cli("train", copy, *QUICK_OPTIONS, "--epochs", 2, "--out", "run")
     assert (done.status, "cannot read the image" in done.err, "The run is saved" in done.err) == (
         1,
@@ -131,7 +144,7 @@ def test_an_image_that_vanishes_ends_the_run_and_loses_nothing(cli, few, tmp_pat
 def test_a_loader_thread_that_dies_is_an_error(few, tmp_path, monkeypatch):
     monkeypatch.setattr(Loader, "_build", lambda *_: bytes(2**62))
     with pytest.raises(FrcnnError, match="out of memory"):
-        Detector("small", "cpu").train(few, out=tmp_path / "run", **QUICK)
+        Detector("tiny", "cpu").train(few, out=tmp_path / "run", **QUICK)
 
 
 def test_a_failed_download_names_the_ways_out(cli, few, monkeypatch):
@@ -152,11 +165,12 @@ def test_a_failed_download_names_the_ways_out(cli, few, monkeypatch):
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet"])
 def test_the_backbone_comes_from_a_local_file_or_not_at_all(name, few, tmp_path):
-    dataset, weights = load_dataset(few), timm.create_model(name).state_dict()
+    dataset = load_dataset(few)
+    weights = timm.create_model(name).state_dict()
 
     def backbone_from(file):
-        settings = TrainSettings(backbone=name, backbone_weights=tmp_path / file, imgsz=128)
-        return prepare("small", dataset.splits["train"], dataset.classes, settings)[0].backbone.body
+        settings = train_options(backbone=name, backbone_weights=tmp_path / file, imgsz=128)
+        return plan_training("small", dataset.splits["train"], dataset.classes, settings)[0].backbone.body
 
     save_file(weights, tmp_path / "model.safetensors")
     torch.save(weights, tmp_path / "model.pth")

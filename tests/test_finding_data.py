@@ -18,8 +18,8 @@ from helpers import (
 )
 
 from frcnn import FrcnnError
-from frcnn.data.discovery import load_dataset
-from frcnn.data.splitting import hold_out
+from frcnn.datasets.discovery import load_dataset
+from frcnn.datasets.splitting import hold_out
 
 CAT = [("cat", *BOX)]
 BOTH = {"train": {"a.jpg": CAT}, "val": {"b.jpg": CAT}}

@@ -5,14 +5,15 @@ import pytest
 from helpers import ROW, coco_json, contents, reported, write, write_image, yolo_pair
 from PIL import Image, ImageDraw, ImageOps
 
-from frcnn.data.discovery import load_dataset
-from frcnn.data.images import load_fitted, load_image, read_header
-from frcnn.drawing import draw_boxes
+from frcnn.datasets.discovery import load_dataset
+from frcnn.images.decoding import load_fitted, load_image, read_header
+from frcnn.images.drawing import draw_boxes
 
 
 def marked(path, orientation):
     """Stored as 100x50, with a white box at 10, 5 to 40, 20."""
-    image, exif = Image.new("RGB", (100, 50)), Image.Exif()
+    image = Image.new("RGB", (100, 50))
+    exif = Image.Exif()
     ImageDraw.Draw(image).rectangle((10, 5, 39, 19), "white")
     exif[0x0112] = orientation
     image.save(path, exif=exif, quality=95)
@@ -94,7 +95,7 @@ def test_content_decides_how_an_image_is_decoded(tmp_path, mode, kind):
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "bmp", "tif"])
 @pytest.mark.parametrize("share", [0, 0.01, 0.8])
 def test_a_truncated_image_is_reported_and_left_out(tmp_path, suffix, share, monkeypatch):
-    monkeypatch.setattr("frcnn.data.cleaning._DECODE_ALL_IMAGES", 0)  # as in a set too large to decode
+    monkeypatch.setattr("frcnn.datasets.fixing._DECODE_ALL_IMAGES", 0)  # as in a set too large to decode
     for name in ("a.jpg", f"b.{suffix}"):
         yolo_pair(tmp_path, name)
     whole = (tmp_path / f"b.{suffix}").read_bytes()
@@ -115,6 +116,7 @@ def test_an_image_damaged_in_the_middle_is_reported(tmp_path):
 
 @pytest.mark.parametrize("names", [("猫", "狗"), ("고", "양"), ("é", "ж"), ("a", "A")])
 def test_names_in_pictures_are_letters_and_not_blanks(names):
-    box, label = np.array([[20, 40, 90, 90]], np.float32), np.array([0])
+    box = np.array([[20, 40, 90, 90]], np.float32)
+    label = np.array([0])
     pictures = {draw_boxes(Image.new("RGB", (100, 100)), box, label, [name]).tobytes() for name in names}
     assert len(pictures) == 2

@@ -18,32 +18,40 @@ import frcnn
 from frcnn.weights.from_keras import TUTORIAL_ANCHORS
 from frcnn.weights.model_file import load_model
 
+pytestmark = pytest.mark.slow
+
+OWN_ANCHORS = [[20 + 9 * n, 100 - 7.5 * n] for n in range(9)]
+
 
 @pytest.fixture(scope="module", params=["RPN.h5", "RPN.weights.h5"], ids=["Keras 2", "Keras 3"])
-def keras_run(request, tensorflow, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("keras")
-    pixels = np.asarray(Image.open(write_image(folder / "a.png", (512, 512))))
-    np.save(folder / "input.npy", pixels)
+def keras_run(request, tensorflow, shared):
+    folder = shared(request.param, run_keras).parent
+    return folder / request.param, np.load(folder / "input.npy"), np.load(folder / "out.npz")
+
+
+def run_keras(path):
+    folder = path.parent
+    np.save(folder / "input.npy", np.asarray(Image.open(write_image(folder / "a.png", (512, 512)))))
     # In a process of its own, because TensorFlow's and Triton's libraries clash.
     program = [
         sys.executable,
         Path(__file__).with_name("keras_rpn.py"),
-        request.param,
+        path.name,
         "input.npy",
         "out.npz",
     ]
-    legacy = str(int(request.param == "RPN.h5"))
+    legacy = str(int(path.name == "RPN.h5"))
     subprocess.run(program, cwd=folder, env={**os.environ, "TF_USE_LEGACY_KERAS": legacy}, check=True)
-    return folder / request.param, pixels, np.load(folder / "out.npz")
 
 
-@pytest.mark.parametrize("anchors", [None, [[20 + 9 * n, 100 - 7.5 * n] for n in range(9)]])
-def test_scores_and_boxes_are_tensorflows(cli, keras_run, tmp_path, anchors):
+def test_scores_and_boxes_are_tensorflows(cli, keras_run, tmp_path):
     file, pixels, outputs = keras_run
+    anchors = None if file.name == "RPN.h5" else OWN_ANCHORS  # either version's file would do for either
     options = ["--anchors", *(f"{w},{h}" for w, h in anchors)] if anchors else []
     assert cli("import", file, "--out", tmp_path / "m.safetensors", *options).status == 0
 
-    sizes, cells = np.array(anchors or TUTORIAL_ANCHORS), np.arange(32 * 32)
+    sizes = np.array(anchors or TUTORIAL_ANCHORS)
+    cells = np.arange(32 * 32)
     centres = 16 * np.column_stack([cells % 32, cells // 32])[:, None] + 8
     corners = centres - sizes / 2 + outputs["deltas"][..., :2] * sizes
     boxes = np.concatenate([corners, corners + np.exp(outputs["deltas"][..., 2:]) * sizes], -1).reshape(-1, 4)

@@ -7,8 +7,8 @@ import pytest
 from helpers import BOX, ROW, coco_json, contents, reported, voc_xml, write, write_image
 
 from frcnn import FrcnnError
-from frcnn.data.dataset import Kind
-from frcnn.data.discovery import load_dataset
+from frcnn.datasets.dataset import Kind
+from frcnn.datasets.discovery import load_dataset
 
 CSV = "filename,width,height,class,xmin,ymin,xmax,ymax\na.jpg,100,50,café,10,10,30,30\n"
 YAML = "train: .\nnc: 1\nnames: [café]\n"

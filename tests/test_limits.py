@@ -10,8 +10,8 @@ import zlib
 import pytest
 from helpers import ROW, voc_xml, write, write_image
 
-from frcnn.data.discovery import load_dataset
-from frcnn.data.formats.parsing import MOST_BYTES
+from frcnn.datasets.discovery import load_dataset
+from frcnn.datasets.formats.parsing import MOST_BYTES
 
 LAUGHS = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(12))
 ENTITIES = f'<!DOCTYPE annotation [<!ENTITY e0 "ha">{LAUGHS}]>' + voc_xml([("&e12;", 1, 1, 9, 9)])
@@ -20,10 +20,8 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
 
 def refusal(data):
     capped = ["sh", "-c", 'ulimit -d 1048576; ulimit -t 20; exec "$@"', "sh"]  # kB and seconds
-    command, one_thread = (
-        [*capped, sys.executable, "-m", "frcnn", "check", data],
-        {"OPENBLAS_NUM_THREADS": "1"},
-    )
+    command = [*capped, sys.executable, "-m", "frcnn", "check", data]
+    one_thread = {"OPENBLAS_NUM_THREADS": "1"}
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, env=os.environ | one_thread)
     assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
     return done.stdout + done.stderr

@@ -13,8 +13,30 @@ def result(image, category, box, score):
     return {"image_id": image, "category_id": category, "bbox": list(box), "score": score}
 
 
+# Four objects, and five detections from the most confident down: exact, on nothing, IoU 0.72, exact, and a
+# duplicate of the first. The fourth object is missed.
+OBJECTS = [(0, 0, 50, 50), (100, 0, 50, 50), (200, 0, 50, 50), (300, 0, 50, 50)]
+GUESSES = [OBJECTS[0], (0, 100, 50, 50), (100, 0, 50, 36), OBJECTS[2], OBJECTS[0]]
+
+
+@pytest.mark.parametrize(
+    ("iou", "eleven_points", "all_points"), [(0.5, 6.75 / 11, 2.5 / 4), (0.75, 4.5 / 11, 1.5 / 4)]
+)
+def test_scores_worked_out_by_hand(tmp_path, iou, eleven_points, all_points):
+    """Up to IoU 0.72, the best precision is 1 to recall 0.25, and 3/4 to 0.75. Above, it is 1/2 to 0.5."""
+    truth = write(tmp_path / "t.json", coco_json({"a.jpg": [(1, *box) for box in OBJECTS]}, {1: "x"}))
+    results = [result(0, 1, box, 0.9 - 0.1 * place) for place, box in enumerate(GUESSES)]
+    scores = score_results(write(tmp_path / "r.json", results), truth, iou=iou)
+    assert (scores.voc07, scores.voc) == pytest.approx((eleven_points, all_points))
+    # COCO reads the precision at 101 recalls. Five of its ten IoUs are below 0.72.
+    loose = (26 * 1 + 50 * 3 / 4) / 101
+    strict = (26 * 1 + 25 * 1 / 2) / 101
+    expected = [(loose + strict) / 2, loose, strict, None, (loose + strict) / 2, None, 1 / 4, 5 / 8, 5 / 8]
+    assert [scores[key] for key in KEYS] == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("truth", ["truth.json", "."])
-def test_coco_known_answers(cli, real_data, truth):
+def test_published_coco_answers(cli, real_data, truth):
     folder = real_data / "metrics" / "coco"
     scores = cli("val", folder / "detections.json", folder / truth, "--json").json()
     known = [0.503647, 0.696973, 0.571667, 0.593252, 0.557991, 0.489363, 0.386813, 0.593680, 0.595353]
@@ -25,7 +47,7 @@ def test_coco_known_answers(cli, real_data, truth):
     ("iou", "known"),
     [(0.1, (0.333333, 0.337198)), (0.3, (0.268398, 0.245687)), (0.5, (0.030303, 0.022222)), (0.75, (0, 0))],
 )
-def test_voc_known_answers(cli, real_data, tmp_path, iou, known):
+def test_published_voc_answers(cli, real_data, tmp_path, iou, known):
     def rows(path):
         return [[float(word) for word in line.split()[1:]] for line in path.read_text().splitlines() if line]
 
@@ -44,11 +66,13 @@ def test_voc_known_answers(cli, real_data, tmp_path, iou, known):
 @pytest.mark.parametrize("seed", range(6))
 def test_coco_scores_equal_pycocotools_with_crowds_and_ties(seed, tmp_path):
     rng = np.random.default_rng(seed)
-    objects, results = {}, []
+    objects = {}
+    results = []
     for image in range(15):
         rows = objects[f"{image}.jpg"] = []
         for _ in range(rng.integers(8)):
-            category, crowd = int(rng.choice([1, 4, 9])), int(rng.random() < 0.25)
+            category = int(rng.choice([1, 4, 9]))
+            crowd = int(rng.random() < 0.25)
             box = np.concatenate([rng.uniform(-5, 200, 2), rng.uniform(8, 160, 2)]).round(1)
             rows.append((category, *box.tolist(), {"iscrowd": crowd, "area": box[2] * box[3] * 0.7}))
             for _ in range(rng.integers(4)):

@@ -1,13 +1,13 @@
 import pytest
 import torch
-from helpers import tiny_model, truth_of
+from helpers import targets_of, tiny_model
 
 from frcnn import FrcnnError
-from frcnn.devices import autocast
 from frcnn.model.backbone import Backbone, required_side
-from frcnn.model.losses import compute_losses, mean_losses
-from frcnn.model.objective import Objective
+from frcnn.model.loss_config import LossConfig
+from frcnn.model.timm_models import Pretrained
 from frcnn.ops.boxes import iou, take
+from frcnn.runtime.devices import autocast
 
 OBJECTS = [[[10, 10, 50, 60], [70, 20, 120, 60], [60, 70, 80, 90]], [[30, 30, 90, 80]]]
 
@@ -18,10 +18,12 @@ def images(count=2):
     )
 
 
-def losses_and_gradients(truth, dtype=torch.float32):
+def losses_and_gradients(targets, dtype=torch.float32):
     model = tiny_model().train()
     with autocast(torch.device("cpu"), dtype):
-        losses = mean_losses(compute_losses(model, images(), truth, Objective(regions=32)))
+        named = model.losses(images(), targets, LossConfig(rois=32))
+    assert tuple(named) == model.loss_names
+    losses = torch.stack([loss.mean() for loss in named.values()])
     losses.sum().backward()
     return losses, [parameter.grad for parameter in model.parameters()]
 
@@ -29,9 +31,9 @@ def losses_and_gradients(truth, dtype=torch.float32):
 @pytest.mark.parametrize("filler", [0.0, 40.0, torch.nan, torch.inf])
 @pytest.mark.parametrize("rows", [4, 64])
 def test_padding_changes_no_loss_and_no_gradient(rows, filler):
-    expected = losses_and_gradients(truth_of(OBJECTS))
+    expected = losses_and_gradients(targets_of(OBJECTS))
     assert (expected[0] > 0).all()
-    torch.testing.assert_close(losses_and_gradients(truth_of(OBJECTS, rows, filler)), expected)
+    torch.testing.assert_close(losses_and_gradients(targets_of(OBJECTS, rows, filler)), expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -45,15 +47,15 @@ def test_padding_changes_no_loss_and_no_gradient(rows, filler):
     ],
 )
 def test_hard_labels_give_finite_losses_and_gradients(objects, dtype):
-    losses, gradients = losses_and_gradients(truth_of(objects), dtype)
+    losses, gradients = losses_and_gradients(targets_of(objects), dtype)
     assert losses.dtype == torch.float32
     assert all(tensor.isfinite().all() for tensor in (losses, *gradients))
     assert (losses[[1, 3]] > 0).tolist() == [any(objects)] * 2
 
 
 def test_an_image_that_is_all_crowd_teaches_nothing():
-    truth = truth_of([[[-500, -500, 500, 500]]] * 2)
-    losses, _ = losses_and_gradients(truth._replace(valid=truth.ignored, ignored=truth.valid))
+    targets = targets_of([[[-500, -500, 500, 500]]] * 2)
+    losses, _ = losses_and_gradients(targets._replace(valid=targets.ignored, ignored=targets.valid))
     assert not losses.any()
 
 
@@ -137,4 +139,4 @@ def test_a_failed_download_is_an_error_and_not_random_weights(monkeypatch):
 
     monkeypatch.setattr("timm.models._builder.load_pretrained", offline)
     with pytest.raises(FrcnnError, match="--no-pretrained"):
-        Backbone("test_resnet", [8, 16, 32], 128, None, pretrained=True)
+        Backbone("test_resnet", [8, 16, 32], 128, None, Pretrained("test_resnet"))

@@ -1,18 +1,15 @@
 import json
 import socket
-from pathlib import Path
 
 import pytest
 import torch
-from helpers import tiny_model, write
+from helpers import FIXTURES, tiny_model, write
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from frcnn import Detector, FrcnnError
 from frcnn.weights.header import FORMAT_VERSION
 from frcnn.weights.model_file import load_model, save_model
-
-FIXTURES = Path(__file__).parent / "fixtures"
 
 
 @pytest.fixture
@@ -23,7 +20,8 @@ def saved(tmp_path):
 
 def test_a_model_comes_back_whole_without_a_network(saved, monkeypatch):
     monkeypatch.setattr(socket, "socket", None)
-    model, expected = load_model(saved), tiny_model(classes=["猫", 'a "b"', "no"])
+    model = load_model(saved)
+    expected = tiny_model(classes=["猫", 'a "b"', "no"])
     assert model.spec == expected.spec
     torch.testing.assert_close(model.state_dict(), expected.state_dict(), atol=0, rtol=0)
 

@@ -12,7 +12,7 @@ from helpers import ROW, write, write_image
 from test_labels import COCO, CSV, XML, YAML
 
 from frcnn import FrcnnError
-from frcnn.data.discovery import load_dataset
+from frcnn.datasets.discovery import load_dataset
 
 CVAT = """<annotations><meta><task><labels><label><name>a</name></label></labels></task></meta>
 <image id="0" name="a.jpg" width="100" height="50">
@@ -65,10 +65,18 @@ def outcome(data, content):
     return "result"
 
 
+@pytest.fixture(autouse=True)
+def silent(caplog):
+    """The messages quote broken text, which pytest's workers cannot send to each other."""
+    caplog.set_level("ERROR", "frcnn")
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("kind", FILES)
 def test_a_label_file(kind, tmp_path):
-    (name, text), rng, outcomes = FILES[kind], random.Random(0), set()
+    name, text = FILES[kind]
+    rng = random.Random(0)
+    outcomes = set()
     write_image(tmp_path / "a.jpg")
     if kind in ("yolo", "classes", "yaml", "darknet"):
         for beside, content in {"a.txt": ROW, "classes.txt": "a\nb", "train.txt": "a.jpg"}.items():
@@ -86,7 +94,8 @@ def test_a_zip(tmp_path):
             "a.png": write_image(tmp_path / "a.png", (2, 2)).read_bytes(),
         }.items():
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
-    rng, outcomes = random.Random(0), set()
+    rng = random.Random(0)
+    outcomes = set()
     for _ in range(300):
         content = bytearray(file.getvalue())
         content[rng.randrange(len(content))] = rng.randrange(256)

@@ -89,7 +89,7 @@ def test_the_gpu_kernel_builds(capability):
     assert triton.compile(source, triton.backends.compiler.GPUTarget("cuda", capability, 32)).asm["cubin"]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.cuda
 @pytest.mark.parametrize("seed", range(6))
 def test_nms_is_greedy_on_a_gpu(seed):
     assert_greedy(*random_case(seed, 800), 0.6, 300, "cuda")

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torchvision
-from helpers import random_boxes, truth_of
+from helpers import random_boxes, targets_of
 from torchvision.models.detection import _utils as reference
 
 from frcnn.ops import matching
@@ -11,7 +11,7 @@ from frcnn.ops.anchors import anchor_grid
 from frcnn.ops.boxes import BoxCoder, iou
 from frcnn.ops.matching import match_anchors, match_boxes
 from frcnn.ops.roi_align import pyramid_level, roi_align
-from frcnn.ops.sampling import draw
+from frcnn.ops.sampling import sample
 
 
 @pytest.fixture(params=range(8))
@@ -27,7 +27,9 @@ def test_iou_equals_torchvision(seed):
 
 @pytest.mark.parametrize("weights", [(1, 1), (10, 5)])
 def test_box_coding_equals_torchvision_and_inverts(seed, weights):
-    boxes, anchors, deltas = random_boxes(50), random_boxes(50), torch.randn(50, 4) * 8
+    boxes = random_boxes(50)
+    anchors = random_boxes(50)
+    deltas = torch.randn(50, 4) * 8
     ours, theirs = BoxCoder(*weights), reference.BoxCoder(tuple(w for w in weights for _ in "xy"))
     close = {"atol": 1e-3, "rtol": 1e-4}
     torch.testing.assert_close(ours.encode(boxes, anchors), theirs.encode_single(boxes, anchors), **close)
@@ -52,10 +54,12 @@ def two_grids():
 @pytest.mark.parametrize("pairs_per_block", [1 << 24, 2000])
 def test_matching_equals_torchvision(seed, pairs_per_block, monkeypatch):
     monkeypatch.setitem(matching.PAIRS_PER_BLOCK, "cpu", pairs_per_block)
-    grids, objects = two_grids(), [random_boxes(9, field=80), random_boxes(3, field=80)]
-    anchors, truth = torch.cat([grid.boxes() for grid in grids]), truth_of(objects, rows=12, filler=30.0)
-    as_boxes, rows = match_boxes(anchors.expand(2, -1, -1), truth)
-    for keep_best, found in ((False, as_boxes), (True, match_anchors(grids, truth))):
+    grids = two_grids()
+    objects = [random_boxes(9, field=80), random_boxes(3, field=80)]
+    anchors = torch.cat([grid.boxes() for grid in grids])
+    targets = targets_of(objects, rows=12, filler=30.0)
+    as_boxes, rows = match_boxes(anchors.expand(2, -1, -1), targets)
+    for keep_best, found in ((False, as_boxes), (True, match_anchors(grids, targets))):
         ours = torch.where(found.positive(0.6), rows, torch.where(found.negative(0.3), -1, -2))
         for image, boxes in enumerate(objects):
             # In float32, rounding would break the ties between anchors that hold an object whole.
@@ -65,21 +69,21 @@ def test_matching_equals_torchvision(seed, pairs_per_block, monkeypatch):
 
 
 def test_an_object_that_touches_no_anchor_makes_none_positive():
-    assert match_anchors(two_grids(), truth_of([[[500, 500, 510, 510]]], rows=4)).negative(0.3).all()
+    assert match_anchors(two_grids(), targets_of([[[500, 500, 510, 510]]], rows=4)).negative(0.3).all()
 
 
 def test_candidates_inside_an_ignored_region_are_neither_positive_nor_negative():
-    truth = truth_of([[[0, 0, 50, 50], [10, 10, 20, 20]]])
-    truth = truth._replace(valid=torch.tensor([[False, True]]), ignored=torch.tensor([[True, False]]))
+    targets = targets_of([[[0, 0, 50, 50], [10, 10, 20, 20]]])
+    targets = targets._replace(valid=torch.tensor([[False, True]]), ignored=torch.tensor([[True, False]]))
     candidates = torch.tensor([[[0.0, 0, 50, 50], [30, 30, 35, 35], [10, 10, 20, 20], [45, 45, 90, 90]]])
-    found, _ = match_boxes(candidates, truth)
+    found, _ = match_boxes(candidates, targets)
     assert found.positive(0.5).tolist() == [[False, False, True, False]]
     assert found.negative(0.5).tolist() == [[False, False, False, True]]
 
     grids = two_grids()
-    as_boxes, _ = match_boxes(torch.cat([grid.boxes() for grid in grids])[None], truth)
+    as_boxes, _ = match_boxes(torch.cat([grid.boxes() for grid in grids])[None], targets)
     assert as_boxes.in_ignored.any()
-    assert torch.equal(match_anchors(grids, truth).in_ignored, as_boxes.in_ignored)
+    assert torch.equal(match_anchors(grids, targets).in_ignored, as_boxes.in_ignored)
 
 
 @pytest.mark.parametrize(
@@ -88,8 +92,9 @@ def test_candidates_inside_an_ignored_region_are_neither_positive_nor_negative()
 )
 def test_sampling_keeps_to_its_quota(seed, positives, negatives, expected):
     rank = torch.randperm(100)[None]
-    positive, negative = rank < positives, rank >= 100 - negatives
-    drawn = draw(positive, negative, 32, 0.25)
+    positive = rank < positives
+    negative = rank >= 100 - negatives
+    drawn = sample(positive, negative, 32, 0.25)
     assert len(drawn.places.unique()) == 32
     assert positive[0, drawn.places[drawn.positive]].sum() == drawn.positive.sum() == expected[0]
     assert negative[0, drawn.places[drawn.valid]].sum() == drawn.valid.sum() - expected[0] == expected[1]
@@ -98,7 +103,9 @@ def test_sampling_keeps_to_its_quota(seed, positives, negatives, expected):
 def test_sampling_favours_no_candidate():
     torch.manual_seed(0)
     positive = torch.arange(40)[None] < 20
-    shares = torch.cat([draw(positive, ~positive, 10, 0.5).places[0] for _ in range(4000)]).bincount() / 4000
+    shares = (
+        torch.cat([sample(positive, ~positive, 10, 0.5).places[0] for _ in range(4000)]).bincount() / 4000
+    )
     assert (shares - 0.25).abs().max() < 0.03
 
 

@@ -6,15 +6,25 @@ import numpy as np
 import pytest
 import timm
 import torch
-from helpers import ROW, tiny_model, write, write_image, yolo_pair
+from helpers import (
+    REAL_PRESETS,
+    ROW,
+    Stepper,
+    shrunk,
+    tiny_model,
+    train_options,
+    write,
+    write_image,
+    yolo_pair,
+)
 
 from frcnn import Detector, FrcnnError
-from frcnn.config import TrainSettings
-from frcnn.data.augment import Augmenter
-from frcnn.data.discovery import load_dataset
-from frcnn.training.plan import prepare
+from frcnn.datasets.discovery import load_dataset
+from frcnn.images.resizing import ResizeRule
+from frcnn.training.augment import plain_augmenter
+from frcnn.training.plan import plan_training
 from frcnn.training.schedule import Schedule
-from frcnn.training.step import TrainStep
+from frcnn.training.state import TrainState
 from frcnn.weights.presets import PRESETS
 from frcnn.weights.transfer import carry_over
 
@@ -28,8 +38,10 @@ def few(tmp_path):
     return tmp_path / "few"
 
 
-@pytest.mark.parametrize("preset", [name for name in PRESETS if name != "small"])
-def test_every_preset_trains_scores_and_predicts(preset, few, tmp_path, capsys):
+@pytest.mark.parametrize("preset", REAL_PRESETS)
+def test_every_preset_trains_scores_and_predicts(preset, few, tmp_path, capsys, monkeypatch):
+    width = PRESETS[preset].spec.head_width and 64
+    monkeypatch.setitem(PRESETS, preset, shrunk(PRESETS[preset], head_width=width))
     detector = Detector(preset, "cpu")
     run = detector.train(few, out=tmp_path / "run", pretrained=False, imgsz=64, epochs=1, batch=2)
     row = dict(
@@ -46,34 +58,39 @@ def test_every_preset_trains_scores_and_predicts(preset, few, tmp_path, capsys):
 def test_vgg16_is_the_papers_network_with_imagenets_fc6_and_fc7(few, monkeypatch):
     source = timm.create_model("vgg16").eval()
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained: source)
-    model, plan = prepare(
-        "vgg16", load_dataset(few).splits["all"], list("abcdefghijklmnopqrst"), TrainSettings()
+    model, plan = plan_training(
+        "vgg16", load_dataset(few).splits["all"], list("abcdefghijklmnopqrst"), train_options()
     )
     assert sum(p.numel() for p in model.parameters()) == 137_057_234
-    assert [model.spec.input_size(*size) for size in ((500, 375), (200, 500))] == [(800, 600), (400, 1000)]
+    assert [model.spec.resize_rule.size(*size) for size in ((500, 375), (200, 500))] == [
+        (800, 600),
+        (400, 1000),
+    ]
 
     pooled = torch.rand(2, 512, 7, 7)
     ours = model.head.hidden.eval()(pooled.permute(0, 2, 3, 1).flatten(1))
     torch.testing.assert_close(ours, source.pre_logits(pooled).flatten(1), atol=1e-4, rtol=1e-4)
-    step = TrainStep(model, plan, torch.device("cpu"), torch.float32)
+    step = Stepper(model, plan)
     convolutions = [layer for layer in model.backbone.body if isinstance(layer, torch.nn.Conv2d)]
     assert [layer.weight.requires_grad for layer in convolutions] == [False] * 4 + [True] * 9
-    assert isinstance(step.optimiser, torch.optim.SGD)
+    assert isinstance(step.optimizer, torch.optim.SGD)
 
 
-def test_the_rate_steps_down_after_five_sevenths():
-    schedule, rates = Schedule(70, None), []
-    while not schedule.finished:
-        rates.append(schedule.rate(PRESETS["vgg16"].recipe.rate_drops))
+def test_the_learning_rate_steps_down_after_five_sevenths():
+    state = TrainState()
+    schedule = Schedule(state, 70, None)
+    rates = []
+    while state.progress < 1:
+        rates.append(schedule.lr_scale(PRESETS["vgg16"].recipe.lr_drops))
         schedule.advance()
     assert (rates[4], rates[49], rates[51], rates[69]) == (1, 1, 0.1, 0.1)
 
 
 def test_without_augmentation_an_image_is_shown_whole_or_mirrored(few):
     samples = load_dataset(few).splits["all"]
-    augmenter = Augmenter(samples, 200, (0, 0), True, lambda width, height: (2 * width, 2 * height))
+    augmenter = plain_augmenter(samples, ResizeRule(200), flip=True)
     examples = [augmenter.example([0], np.random.default_rng(seed)) for seed in range(8)]
-    assert {example.pixels.shape for example in examples} == {(100, 200, 3)}
+    assert {example.image.size for example in examples} == {(200, 100)}
     assert {tuple(example.boxes[0].round()) for example in examples} == {(20, 20, 60, 60), (140, 20, 180, 60)}
 
 
@@ -108,7 +125,8 @@ def test_fine_tuning_keeps_a_known_classs_own_box():
 
 
 def test_nms_and_top_change_what_is_kept(trained, shapes):
-    detector, image = Detector(trained.model, "cpu"), shapes / "val/images/val-000.jpg"
+    detector = Detector(trained.model, "cpu")
+    image = shapes / "val/images/val-000.jpg"
     counts = [len(detector.predict(image, conf=0.05, nms=nms)) for nms in (0, None, 1)]
     assert counts[0] < counts[1] < counts[2]
     assert len(detector.predict(image, conf=0, nms=1, top=3)) == 3 * len(detector.classes)

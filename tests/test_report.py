@@ -1,39 +1,36 @@
 """The report as files, and as a page in Chromium."""
 
-import csv
 import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from helpers import rows_of, sample
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from test_diagnosis import BOX, CLASSES, FAR, examine, result
-from test_training import sample
+from test_diagnosis import BOX, CLASSES, FAR, evaluate, result
 
 from frcnn import Detector
-from frcnn.data.dataset import Dataset
+from frcnn.datasets.dataset import Dataset
 from frcnn.metrics.scores import score
 from frcnn.report import cases, tables
 from frcnn.report.advice import advise
-from frcnn.report.subject import RunRecord, Subject
+from frcnn.report.report_data import ReportData, RunRecord
 from frcnn.weights.model_file import load_model, save_model
 from frcnn.weights.presets import PRESETS
+
+pytestmark = pytest.mark.report
 
 NAMES = ['<img src=x onerror="alert(1)">', "=1+1", "红细胞 $x^$", "</script>{{ 7*7 }}"]
 FILE = "@<b>&amp;猫.jpg"
 
 
-def rows_of(path):
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
-
-
 def test_a_run_ends_with_its_report_its_curves_and_its_events(trained):
     assert trained.report == trained.folder / "report.html"
-    assert "Detector(&#39;small&#39;, device=&#39;cpu&#39;).train(" in trained.report.read_text()
+    assert "Detector(&#39;tiny&#39;, device=&#39;cpu&#39;).train(" in trained.report.read_text()
     assert Image.open(trained.folder / "curves.png").width > 800
-    rows, events = rows_of(trained.folder / "metrics.csv"), EventAccumulator(str(trained.folder)).Reload()
+    rows = rows_of(trained.folder / "metrics.csv")
+    events = EventAccumulator(str(trained.folder)).Reload()
     for tag, column in (("loss/head_box", "head_box"), ("loss/validation", "val_loss"), ("val/AP", "AP")):
         expected = [float(row[column]) for row in rows if row[column]]
         assert len(expected) > 2
@@ -78,19 +75,19 @@ def test_a_rewritten_metrics_file_costs_only_the_curves(trained, shapes, cli, tm
     assert 'id="learning"' not in (tmp_path / "out/report.html").read_text()
 
 
-def subject_of(samples, results, history=None, taught=(), **spec):
-    examination = examine(samples, CLASSES, results)
+def report_of(samples, results, history=None, taught=(), **spec):
+    evaluation = evaluate(samples, CLASSES, results)
     spec = replace(PRESETS["small"].spec, classes=CLASSES, image_size=500, **spec)
     run = RunRecord(
         {"trained_on": {"boxes": taught}}, history or {"AP": np.zeros(1), "epoch": np.ones(1)}, None
     )
-    scores = score(samples, examination.found, CLASSES, "val")
-    return Subject(examination, scores, Dataset("", "", CLASSES, {}), spec, {}, run)
+    scores = score(samples, evaluation.found, CLASSES, "val")
+    return ReportData(evaluation, scores, Dataset("", "", CLASSES, {}), spec, {}, run)
 
 
 def advice_on(samples, results, **more):
-    subject = subject_of(samples, results, **more)
-    return " ".join(advise(subject, tables.count(subject), cases.label_mistakes(subject)))
+    report = report_of(samples, results, **more)
+    return " ".join(advise(report, tables.count(report), cases.label_mistakes(report)))
 
 
 GOOD = [sample([BOX])] * 100, [result([(BOX, 0, 0.95)])] * 100
@@ -140,8 +137,8 @@ def test_removed_and_swapped_labels_lead_the_mistakes():
         sample([], image="d/x/b.jpg"),
         sample([BOX], image="d/y/c.jpg"),
     ]
-    subject = subject_of(samples, found)
-    _, *rows = cases.mistake_rows(subject, cases.label_mistakes(subject))
+    report = report_of(samples, found)
+    _, *rows = cases.mistake_rows(report, cases.label_mistakes(report))
     assert [row[:3] for row in rows] == [["y/c.jpg", "a", "c"], ["x/b.jpg", "", "a"], ["x/a.jpg", "", "b"]]
 
 
@@ -167,7 +164,9 @@ def test_names_stay_text_in_the_tables(awkward):
 @pytest.fixture
 def page(browser):
     """Fails its test on a console message, a dialog or a request for anything but the page."""
-    page, events, requests = browser.new_page(offline=True), [], []
+    page = browser.new_page(offline=True)
+    events = []
+    requests = []
     for event in ("console", "pageerror", "dialog"):
         page.on(event, lambda what: events.append(what))
     page.on("request", lambda request: requests.append(request.url))
@@ -206,7 +205,9 @@ def test_the_page_fits_a_phone_and_its_counts_add_up(page, trained):
     assert page.locator("img.batch").evaluate("image => image.naturalWidth") > 0
     cells = page.locator("#error-counts td").all_inner_texts()
     table = np.array(cells, int).reshape(-1, 11)
-    by_class, total, by_size = table[:4], table[4], table[5:]
+    by_class = table[:4]
+    total = table[4]
+    by_size = table[5:]
     assert np.array_equal([by_class.sum(0), by_size.sum(0)], [total, total])
     assert np.array_equal(table[:, 0], table[:, 1:7].sum(1))
     assert total[0] == sum(own.objects for own in trained.scores.classes)

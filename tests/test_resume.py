@@ -8,50 +8,33 @@ import resource
 import shutil
 import signal
 import time
-from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 import torch
-from helpers import QUICK, QUICK_OPTIONS, write, write_image
+from helpers import FIXTURES, QUICK, QUICK_OPTIONS, before_step, without_report, write, write_image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from frcnn import Detector, FrcnnError
 from frcnn.cli import main
-from frcnn.training import loop, run_folder
+from frcnn.training import run_folder
+from frcnn.training.callbacks import checkpointer
 from frcnn.training.checkpoint import CHECKPOINT_VERSION, read_checkpoint
 from frcnn.training.step import TrainStep
 from frcnn.training.validation import Validator
 
-FIXTURES = Path(__file__).parent / "fixtures"
 TWO_EPOCHS = {**QUICK, "epochs": 2}
 
 
-@contextmanager
-def before_step(number, action):
-    """Calls `action` once, when `number` steps are done."""
-    call, actions = TrainStep.__call__, [action]
-
-    def hooked(self, *args):
-        if self.steps == number and actions:
-            actions.pop()()
-        return call(self, *args)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(TrainStep, "__call__", hooked)
-        yield
-
-
-def interrupt(data, out, step=8, model="small", **settings):
+def interrupt(data, out, step=8, model="tiny", **options):
     with before_step(step - 1, lambda: signal.raise_signal(signal.SIGINT)), pytest.raises(KeyboardInterrupt):
-        Detector(model, "cpu", precision="float32").train(data, out=out, **{**TWO_EPOCHS, **settings})
+        Detector(model, "cpu", precision="float32").train(data, out=out, **{**TWO_EPOCHS, **options})
     return out
 
 
 @pytest.fixture(scope="module")
-def stopped_once(few, tmp_path_factory):
-    return interrupt(few, tmp_path_factory.mktemp("stopped") / "run")
+def stopped_once(shared, few):
+    return shared("stopped", lambda path: interrupt(few, path))
 
 
 @pytest.fixture
@@ -76,18 +59,23 @@ def assert_same_run(folder, expected):
 def train_and_count(words, steps):
     call = TrainStep.__call__
 
-    def counted(self, *args):
-        steps.value = self.steps
-        return call(self, *args)
+    def counted(self, batch, step, lr_scale):
+        steps.value = step
+        return call(self, batch, step, lr_scale)
 
-    TrainStep.__call__, loop.SECONDS_BETWEEN_CHECKPOINTS = counted, 0.1
+    TrainStep.__call__ = counted
+    checkpointer.SECONDS_BETWEEN_CHECKPOINTS = 0.05
+    without_report(pytest.MonkeyPatch())
     raise SystemExit(main(words))
 
 
+@pytest.mark.slow
 def test_twenty_kills_change_no_weight(shapes, tmp_path):
     context = multiprocessing.get_context("forkserver")  # so that torch is imported once
-    context.set_forkserver_preload(["frcnn.training.start", "frcnn.report.page", "torch._dynamo", "pytest"])
-    steps, rng, folder = context.RawValue("i"), random.Random(0), tmp_path / "killed"
+    context.set_forkserver_preload(["frcnn.training.trainer", "frcnn.detector", "torch._dynamo", "pytest"])
+    steps = context.RawValue("i")
+    rng = random.Random(0)
+    folder = tmp_path / "killed"
     staging = folder / ".checkpoint.safetensors.partial"
 
     def start(*words):
@@ -98,7 +86,8 @@ def test_twenty_kills_change_no_weight(shapes, tmp_path):
 
     first = (shapes, *QUICK_OPTIONS, "--epochs", 3, "--out")
     start(*first, tmp_path / "calm").join()
-    last, during_a_save = steps.value, 0
+    last = steps.value
+    during_a_save = 0
     for number, step in enumerate([0, *sorted(rng.randrange(last - 10) for _ in range(18)), last]):
         process = start("--resume", folder) if number else start(*first, folder)
         while process.is_alive() and (steps.value < step or (number % 3 == 2 and not staging.exists())):
@@ -117,28 +106,28 @@ def test_twenty_kills_change_no_weight(shapes, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "settings",
-    [{}, {"tile": 96}, {"model": "resnet50-fpn", "imgsz": 64}],
-    ids=["whole images", "crops", "SGD without an average"],
+    "options",
+    [{}, {"tile": 144}, {"model": "tiny-sgd", "imgsz": 64}],
+    ids=["whole images", "crops", "SGD without an EMA"],
 )
-def test_ctrl_c_saves_and_says_how_to_go_on(settings, few, tmp_path, capsys, monkeypatch):
+def test_ctrl_c_saves_and_says_how_to_go_on(options, few, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(few.parent)
-    folder = interrupt("set", tmp_path / "my run", **settings)
+    folder = interrupt("set", tmp_path / "my run", **options)
     assert f"frcnn train --resume '{folder}'" in capsys.readouterr().err
-    assert read_checkpoint(folder).progress.step == 8
+    assert read_checkpoint(folder).state.step == 8
     monkeypatch.chdir(tmp_path)
     run = Detector().train(resume="my run")
-    calm = Detector(settings.get("model"), "cpu", precision="float32")
-    calm.train(few, out="calm", **{k: v for k, v in {**TWO_EPOCHS, **settings}.items() if k != "model"})
+    calm = Detector(options.get("model", "tiny"), "cpu", precision="float32")
+    calm.train(few, out="calm", **{k: v for k, v in {**TWO_EPOCHS, **options}.items() if k != "model"})
     assert_same_run(folder, tmp_path / "calm")
     assert Detector().train(resume="my run") == run
     assert "has finished" in capsys.readouterr().err
 
 
 def test_sigterm_in_a_validation_saves_too(cli, few, monkeypatch):
-    examine = Validator._examine
+    evaluate = Validator._evaluate
     with monkeypatch.context() as patch:
-        patch.setattr(Validator, "_examine", lambda *a: signal.raise_signal(signal.SIGTERM) or examine(*a))
+        patch.setattr(Validator, "_evaluate", lambda *a: signal.raise_signal(signal.SIGTERM) or evaluate(*a))
         assert cli("train", few, *QUICK_OPTIONS, "--epochs", 1, "--out", "run").status == 143
     assert "no model yet" in cli("predict", "run", few).err
     assert "--resume run" in cli("train", few, "--out", "run").err
@@ -162,11 +151,9 @@ def test_the_time_spent_and_the_best_score_are_kept(few, tmp_path):
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(cli, stopped):
-    before, limits = (
-        (stopped / "checkpoint.safetensors").read_bytes(),
-        resource.getrlimit(resource.RLIMIT_FSIZE),
-    )
-    resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, limits[1]))
+    before = (stopped / "checkpoint.safetensors").read_bytes()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 10, limits[1]))
     try:
         done = cli("train", "--resume", stopped)
     finally:
@@ -206,7 +193,7 @@ def test_a_moved_set_is_the_same_and_a_changed_one_is_explained(cli, stopped, fe
     ("words", "message"),
     [
         ("train --resume RUN --epochs 9", "has epochs=2, and cannot go on with epochs=9"),
-        ("train --resume RUN --model base", "has model=small"),
+        ("train --resume RUN --model base", "has model=tiny"),
         ("train --resume RUN --out other", "stays in its folder"),
         ("train --resume nowhere", "no checkpoint.safetensors"),
         ("predict RUN/checkpoint.safetensors RUN", "a checkpoint is not a model"),
@@ -234,10 +221,12 @@ def test_a_damaged_or_newer_checkpoint_is_explained(stopped):
 def test_a_checkpoint_of_each_released_version_is_taken_up_whole(version, tmp_path):
     (tmp_path / "run").mkdir()
     shutil.copy(FIXTURES / f"checkpoint-{version}.safetensors", tmp_path / "run/checkpoint.safetensors")
-    saved, call, taken_up = read_checkpoint(tmp_path / "run"), TrainStep.__call__, []
+    saved = read_checkpoint(tmp_path / "run")
+    call = TrainStep.__call__
+    taken_up = []
 
     def noting(self, *args):
-        taken_up.append({name: value.clone() for name, value in self.state().items()})
+        taken_up.append({name: value.clone() for name, value in self.state_dict().items()})
         return call(self, *args)
 
     with pytest.MonkeyPatch.context() as patch:
@@ -245,4 +234,4 @@ def test_a_checkpoint_of_each_released_version_is_taken_up_whole(version, tmp_pa
         run = Detector().train(FIXTURES / "checkpoint-data", resume=tmp_path / "run")
     torch.testing.assert_close(taken_up[0], saved.tensors, atol=0, rtol=0, check_stride=False)
     assert (len(taken_up), run.epochs) == (3, 4)
-    assert float(rows(run.folder)[0]["loss"]) == pytest.approx(saved.progress.history[0][1]["loss"], rel=1e-5)
+    assert float(rows(run.folder)[0]["loss"]) == pytest.approx(saved.state.history[0][1]["loss"], rel=1e-5)

@@ -16,7 +16,7 @@ from helpers import write
 from PIL import Image
 
 from frcnn import Detector
-from frcnn.config import ServeSettings
+from frcnn.config import ServeOptions, checked
 from frcnn.serve import app, uploads
 from frcnn.weights.model_file import load_model, save_model
 
@@ -26,7 +26,9 @@ NAMES = ["<img src=x onerror=alert(1)>", "猫", "a & b", "star"]
 @contextmanager
 def running(detector):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        config = uvicorn.Config(app.create_app(detector._predictor, ServeSettings()), log_level="critical")
+        config = uvicorn.Config(
+            app.create_app(detector._predictor, checked(ServeOptions, {})), log_level="critical"
+        )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
@@ -41,7 +43,8 @@ def running(detector):
 
 @pytest.fixture(scope="module")
 def detector(trained, tmp_path_factory):
-    model, path = load_model(trained.model), tmp_path_factory.mktemp("served") / "m.safetensors"
+    model = load_model(trained.model)
+    path = tmp_path_factory.mktemp("served") / "m.safetensors"
     save_model(model, path, replace(model.spec, classes=NAMES))
     return Detector(path, "cpu", precision="float32")
 
@@ -73,7 +76,8 @@ def assert_answers(response, expected):
 
 
 def test_an_image_is_the_body_or_a_forms_file(client, detector, photos):
-    expected, content = detector.predict(photos[0]).to_dict() | {"image": None}, photos[0].read_bytes()
+    expected = detector.predict(photos[0]).to_dict() | {"image": None}
+    content = photos[0].read_bytes()
     as_curl_sends = {"content-type": "application/x-www-form-urlencoded"}
     assert client.post("/predict", content=content, headers=as_curl_sends).json() == expected
     assert client.post("/predict", files={"any": ("../x", content)}, data={"a": "b"}).json() == expected
@@ -97,7 +101,8 @@ def test_an_export_is_served(exported, photos):
 
 
 def test_bad_input_gets_a_refusal_with_its_cause(client, photos, monkeypatch):
-    content, form = photos[0].read_bytes(), {"content-type": "multipart/form-data; boundary=x"}
+    content = photos[0].read_bytes()
+    form = {"content-type": "multipart/form-data; boundary=x"}
     monkeypatch.setattr(uploads, "MOST_BYTES", 1_000_000)
     for status, cause, request in [
         (400, "not an image", {"content": b""}),
@@ -124,7 +129,8 @@ def test_bad_input_gets_a_refusal_with_its_cause(client, photos, monkeypatch):
 
 def test_clients_at_once_each_get_their_own_answer(client, detector, photos):
     def ask(number):
-        photo, conf = photos[number % len(photos)], [0.1, 0.6][number % 2]
+        photo = photos[number % len(photos)]
+        conf = [0.1, 0.6][number % 2]
         content = photo.read_bytes()[: 900 if number % 7 == 0 else None]
         return photo, conf, client.post("/predict", content=content, params={"conf": conf})
 
@@ -162,7 +168,9 @@ def test_the_command_listens_on_loopback_and_explains_a_taken_port(cli, client, 
 
 
 def test_the_page(browser, client, detector, photos, tmp_path):
-    page, faults, requests = browser.new_page(), [], []
+    page = browser.new_page()
+    faults = []
+    requests = []
     for event in ("pageerror", "dialog"):
         page.on(event, lambda what: faults.append(what))
     page.on("request", lambda request: requests.append(request.url))

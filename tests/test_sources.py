@@ -32,12 +32,14 @@ def record(path, pictures, times=TIMES, rotation=0, **options):
         container.metadata["title"] = "caf\udce9"  # Latin-1, as old cameras write
         stream = container.add_stream("libx264", 10, {"crf": "0"})
         codec = stream.codec_context
-        (codec.width, codec.height), codec.pix_fmt = pictures[0].size, "yuv444p"
+        codec.width, codec.height = pictures[0].size
+        codec.pix_fmt = "yuv444p"
         if rotation:
             stream.set_display_rotation(rotation)
         for picture, time in zip(pictures, times, strict=True):
             frame = av.VideoFrame.from_image(picture)
-            frame.pts, frame.time_base = round(10 * time), Fraction(1, 10)
+            frame.pts = round(10 * time)
+            frame.time_base = Fraction(1, 10)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
@@ -63,7 +65,7 @@ def test_the_annotated_video_plays_in_a_browser(cli, trained, pictures, tmp_path
     assert {path.name for path in out.glob("clip*")} == {"clip.mp4", "clip-2.mp4", "clip.jpg"}
     frames = list(video.read_file(str(out / "clip-2.mp4")))
     assert [frame.time for frame in frames] == pytest.approx(TIMES)
-    assert abs(np.asarray(frames[0].picture.resize(odd[0].size), int) - odd[0]).max() > 100  # the boxes
+    assert abs(np.asarray(frames[0].image.resize(odd[0].size), int) - odd[0]).max() > 100  # the boxes
     page = browser.new_page()
     page.goto(write(out / "play.html", '<video src="clip.mp4" muted autoplay></video>').as_uri())
     page.wait_for_function("document.querySelector('video').ended", timeout=10_000)
@@ -73,7 +75,7 @@ def test_the_annotated_video_plays_in_a_browser(cli, trained, pictures, tmp_path
 def test_a_phones_video_is_turned_upright(pictures, tmp_path):
     stored = [picture.transpose(Image.Transpose.ROTATE_90) for picture in pictures]
     frame = next(video.read_file(str(record(tmp_path / "a.mov", stored, rotation=-90))))
-    assert abs(np.asarray(frame.picture, int) - pictures[0]).mean() < 2
+    assert abs(np.asarray(frame.image, int) - pictures[0]).mean() < 2
 
 
 def test_only_a_stream_keeps_its_frames(detector, pictures, tmp_path):

@@ -7,29 +7,34 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, tiny_model, write
+from helpers import QUICK, sample, tiny_model, train_options, write, write_image
 from PIL import Image, ImageDraw, ImageOps
-from test_training import sample
 
+import frcnn
 from frcnn import Detector, FrcnnError
-from frcnn.config import DetectSettings, TrainSettings
-from frcnn.data import images, large_image
-from frcnn.data.crops import cut_crops
-from frcnn.data.dataset import Kind
-from frcnn.data.discovery import load_dataset
-from frcnn.data.large_image import LargeImage
-from frcnn.data.tiling import Tiling
-from frcnn.inference.network import Network
+from frcnn.config import DetectOptions, checked
+from frcnn.datasets.dataset import Kind
+from frcnn.datasets.discovery import load_dataset
+from frcnn.images import decoding, large_image
+from frcnn.images.large_image import LargeImage
+from frcnn.images.tiling import Tiling
+from frcnn.inference.batching import Network
 from frcnn.inference.predictor import Predictor
+from frcnn.inference.streaming import Found
 from frcnn.metrics.overlaps import touching
-from frcnn.structures import Found
-from frcnn.training.cropping import choose_cropping
-from frcnn.weights.presets import PRESETS
+from frcnn.training.crop_plan import Cropping, choose_cropping
+from frcnn.training.crops import plan_crops, write_crops
+from frcnn.weights.transfer import preset_spec
+
+
+def cut_crops(samples, tiling, side, folder, **options):
+    return write_crops(plan_crops(samples, Cropping(tiling, side), folder), tiling, (114,) * 3, **options)
 
 
 def scattered(seed, size, sides):
     """Boxes that do not touch, some of them at the image's border."""
-    rng, boxes = np.random.default_rng(seed), np.zeros((0, 4), np.float32)
+    rng = np.random.default_rng(seed)
+    boxes = np.zeros((0, 4), np.float32)
     for side in sides:
         extent = np.minimum(side * rng.uniform(0.6, 1, 2), size)
         corner = np.clip(rng.uniform(-20, size), 0, size - extent)
@@ -44,7 +49,8 @@ def scattered(seed, size, sides):
 def test_each_object_comes_out_once_and_whole(seed, largest_known, monkeypatch):
     """The network is replaced by one that reports every piece of an object, and is surest of small pieces."""
     rng = np.random.default_rng(seed)
-    size, tile = rng.integers(300, 1800, 2), int(rng.integers(130, 400))
+    size = rng.integers(300, 1800, 2)
+    tile = int(rng.integers(130, 400))
     boxes = scattered(seed, size, [*([700, 300, 150] if seed % 2 else []), *rng.uniform(10, 90, 150)])
 
     def detect(self, batch, request):
@@ -58,7 +64,7 @@ def test_each_object_comes_out_once_and_whole(seed, largest_known, monkeypatch):
     monkeypatch.setattr(Network, "_detect", detect)
     largest = 1.2 * (boxes[:, 2:] - boxes[:, :2]).max() * 256 / tile if largest_known else None
     predictor = Predictor(tiny_model(image_size=256, tile=tile, largest_object=largest), torch.float32)
-    (found,) = predictor.stream([Image.new("L", tuple(size))], 0, DetectSettings())
+    (found,) = predictor.stream([Image.new("L", tuple(size))], 0, checked(DetectOptions, {}))
     pairs = touching(found.boxes, boxes)
     assert (found.width, found.height, len(found)) == (*size, len(boxes))
     assert sorted(pairs.second[pairs.iou > 0.75]) == list(range(len(boxes)))
@@ -74,14 +80,15 @@ def test_a_region_is_that_part_of_the_upright_image(tmp_path, orientation, name,
     exif[0x0112] = orientation
     Image.fromarray(noise).resize((603, 401)).convert(mode).save(tmp_path / name, exif=exif, quality=95)
     upright = ImageOps.exif_transpose(Image.open(tmp_path / name)).convert("RGB")
-    image, box = LargeImage(tmp_path / name, 0.4), (30.5, 100, 330.5, upright.height)
+    image = LargeImage(tmp_path / name, 0.4)
+    box = (30.5, 100, 330.5, upright.height)
     assert image.size == upright.size
     expected = np.asarray(upright.resize((120, 90), Image.Resampling.BILINEAR, box), float)
     assert np.abs(np.asarray(image.region(box, (120, 90))) - expected).mean() < 1.5
 
 
 def test_an_image_over_the_limit_is_refused_before_it_is_decoded(tmp_path, monkeypatch):
-    monkeypatch.setattr(images, "MOST_PIXELS", 9_999)
+    monkeypatch.setattr(decoding, "MOST_PIXELS", 9_999)
     Image.new("L", (100, 100)).save(tmp_path / "a.png")
     with pytest.raises(FrcnnError, match=r"a\.png: the image has over 9,999 pixels"):
         LargeImage(write(tmp_path / "a.png", (tmp_path / "a.png").read_bytes()[:60]))
@@ -114,7 +121,7 @@ def test_crops_keep_their_boxes_on_their_objects_and_few_are_empty(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("size", "side", "preset", "settings", "tile_and_scale"),
+    ("size", "side", "preset", "options", "tile_and_scale"),
     [
         ((640, 480), 15, "small", {}, None),  # hardly shrunk
         ((4000, 3000), 400, "small", {}, None),  # large enough when shrunk
@@ -128,19 +135,22 @@ def test_crops_keep_their_boxes_on_their_objects_and_few_are_empty(tmp_path):
         ((4000, 3000), 400, "small", {"tile": 1000, "imgsz": 250}, (1000, 0.25)),
     ],
 )
-def test_tiles_follow_the_data_and_the_options(size, side, preset, settings, tile_and_scale):
-    samples, chosen = [sample([[0, 0, side, side]], size)], TrainSettings(**settings)
-    cropping = choose_cropping(PRESETS[preset].spec, PRESETS[preset], samples, chosen)
+def test_tiles_follow_the_data_and_the_options(size, side, preset, options, tile_and_scale):
+    samples = [sample([[0, 0, side, side]], size)]
+    chosen = train_options(**options)
+    cropping = choose_cropping(preset_spec(preset), samples, chosen)
     assert (cropping and (cropping.tiling.tile, cropping.tiling.scale)) == tile_and_scale
 
 
 @pytest.fixture(scope="module")
 def sheets(shapes, tmp_path_factory):
     """Each split's pictures side by side, twelve to a sheet."""
-    folder, dataset = tmp_path_factory.mktemp("sheets"), load_dataset(shapes)
+    folder = tmp_path_factory.mktemp("sheets")
+    dataset = load_dataset(shapes)
     for split, samples in dataset.splits.items():
         for number in range(len(samples) // 12):
-            sheet, rows = Image.new("RGB", (640, 384)), []
+            sheet = Image.new("RGB", (640, 384))
+            rows = []
             for cell, own in enumerate(samples[12 * number :][:12]):
                 corner = (cell % 4 * 160, cell // 4 * 128)
                 sheet.paste(Image.open(own.image), corner)
@@ -184,21 +194,37 @@ def test_an_image_without_detections_has_an_empty_result(trained):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"tile": 1000, "imgsz": 1024}, {"tile": 300}, {"tile": 2000, "imgsz": 2048}]
+    "options", [{"tile": 1000, "imgsz": 1024}, {"tile": 300}, {"tile": 2000, "imgsz": 2048}]
 )
-def test_an_object_that_fills_its_image_is_still_trained_on(settings, tmp_path):
+def test_an_object_that_fills_its_image_is_still_trained_on(options, tmp_path):
     Image.new("RGB", (1000, 1000)).save(tmp_path / "a.png")
     samples = [sample([[20, 20, 990, 990]], (1000, 1000), str(tmp_path / "a.png"))]
-    tiling, side, _ = choose_cropping(
-        PRESETS["small"].spec, PRESETS["small"], samples, TrainSettings(**settings)
-    )
+    tiling, side, _ = choose_cropping(preset_spec("small"), samples, train_options(**options))
     crops = cut_crops(samples, tiling, side, tmp_path)
     assert any(crop.has_objects and crop.boxes.min() > 0 and crop.boxes.max() < side for crop in crops)
 
 
 def test_a_large_image_with_small_objects_is_tiled_unasked(tmp_path, capsys):
-    Image.new("RGB", (2000, 300)).save(
+    Image.new("RGB", (1600, 300)).save(
         write(tmp_path / "set/a.txt", "0 0.5 0.5 0.01 0.06").with_suffix(".png")
     )
-    Detector("small", "cpu").train(tmp_path / "set", out=tmp_path / "run", **{**QUICK, "imgsz": None})
+    Detector("tiny", "cpu").train(tmp_path / "set", out=tmp_path / "run", **{**QUICK, "imgsz": None})
     assert "overlapping tiles of 640 px" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("options", [{}, {"tile": 0}, {"tile": 300}, {"imgsz": 256}, {"model": "tiny-sgd"}])
+def test_anchors_describes_what_training_uses(options, tmp_path):
+    rng = np.random.default_rng(0)
+    for number in range(3):
+        rows = [f"0 {x:.3f} 0.5 {rng.uniform(0.006, 0.02):.4f} 0.06" for x in np.linspace(0.1, 0.9, 9)]
+        write_image(write(tmp_path / f"set/{number}.txt", "\n".join(rows)).with_suffix(".png"), (1600, 300))
+    options = {"model": "tiny", **options}
+    fit = frcnn.anchors(tmp_path / "set", out=tmp_path / "drawn", **options)
+    detector = Detector(options.pop("model"), "cpu")
+    detector.train(tmp_path / "set", out=tmp_path / "run", pretrained=False, epochs=1, **options)
+    spec = detector.model.spec
+    assert (fit.image_size, fit.tile) == (spec.image_size, spec.tile)
+    assert fit.training.anchors == np.reshape(spec.anchors, (-1, 2)).tolist()
+    scale = spec.image_size / (spec.tile or 1600)
+    assert np.median(fit.clustered.anchors, axis=0)[1] == pytest.approx(18 * scale, rel=0.03)
+    assert Image.open(next((tmp_path / "drawn").glob("anchors-*.jpg"))).width > 1000

@@ -2,12 +2,13 @@
 
 import copy
 import urllib.error
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 import torchvision
-from helpers import write
+from helpers import shrunk, write
 from PIL import Image
 from torchvision.transforms.functional import to_tensor
 
@@ -15,13 +16,19 @@ import frcnn
 from frcnn import Detector, FrcnnError
 from frcnn.weights.from_torchvision import BUILDERS
 from frcnn.weights.model_file import load_model
+from frcnn.weights.presets import PRESETS
 
 
-def original(preset, classes, image=None):
-    """Random weights. With `image`, the norms fit it, so that the scores vary as a trained model's."""
+def original(preset, classes, image=None, **options):
+    """Random weights. With `image`, batch norm fits it, so that the scores vary as a trained model's."""
     torch.manual_seed(0)
     model = torchvision.models.get_model(
-        BUILDERS[preset], weights=None, weights_backbone=None, num_classes=classes + 1
+        BUILDERS[preset],
+        weights=None,
+        weights_backbone=None,
+        num_classes=classes + 1,
+        box_batch_size_per_image=64,
+        **options,
     )
     if image is not None:
         for name, layer in model.named_modules():
@@ -57,23 +64,34 @@ def imported(model, folder, **options):
     return Detector(path, "cpu", precision="float32")
 
 
-@pytest.mark.parametrize("preset", BUILDERS)
-def test_real_images_of_several_shapes_give_the_same_detections(preset, real_data, tmp_path):
+@pytest.mark.parametrize(
+    ("preset", "limits"),
+    [
+        ("mobilenet-fpn", (800, 1333)),
+        # These two resize by the same rule, and take a minute at its full size.
+        pytest.param("resnet50-fpn", (320, 533), marks=pytest.mark.slow),
+        pytest.param("resnet50-fpn-v2", (320, 533), marks=pytest.mark.slow),
+    ],
+)
+def test_real_images_of_several_shapes_give_the_same_detections(preset, limits, real_data, tmp_path):
     paths = sorted((real_data / "voc100/JPEGImages").iterdir())
     photos = {(image := Image.open(path)).size: image for path in paths}
     images = [photos[500, 375], photos[375, 500], photos[500, 333].crop((0, 60, 500, 231))]
     for image in images:
-        # Norms fitted to another image can saturate the RPN; torchvision orders tied scores at will.
-        model = original(preset, 4, image)
-        assert_same_detections(imported(model, tmp_path), model, image)
+        # Batch norm fitted to another image can saturate the RPN; torchvision orders tied scores at will.
+        model = original(preset, 4, image, min_size=limits[0], max_size=limits[1])
+        detector = imported(model, tmp_path)
+        spec = detector.model.spec
+        assert (spec.short_side, spec.image_size) == (800, 1333)
+        detector.model.spec = replace(spec, short_side=limits[0], image_size=limits[1])
+        assert_same_detections(detector, model, image)
         (tmp_path / "ours.safetensors").unlink()
 
 
 @pytest.mark.parametrize("preset", BUILDERS)
 def test_a_model_of_another_image_size_gives_the_same_detections(preset, shapes, tmp_path):
     image = Image.open(shapes / "val/images/val-000.jpg")
-    model = original(preset, 2, image.resize((300, 120)))
-    model.transform.min_size, model.transform.max_size = (333,), 333
+    model = original(preset, 2, image, min_size=333, max_size=333)
     assert_same_detections(imported(model, tmp_path, imgsz=333), model, image)
 
 
@@ -155,6 +173,7 @@ def test_coco_weights_come_through_torchvisions_loader_and_fine_tune(cli, shapes
         ).status
         == 0
     )
+    monkeypatch.setitem(PRESETS, "mobilenet-fpn", shrunk(PRESETS["mobilenet-fpn"]))
     words = (
         "train",
         shapes / "val",

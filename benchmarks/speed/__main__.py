@@ -15,7 +15,7 @@ import exported
 import feeding
 import versus
 
-from frcnn.devices import choose_hardware, keep_freed_memory
+from frcnn.runtime.devices import choose_hardware, keep_freed_memory
 
 PARTS = {
     "inference": versus.inference,

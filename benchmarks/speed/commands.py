@@ -9,7 +9,8 @@ from timing import process, seconds, show
 
 from frcnn import Detector
 
-_SIDE, _FEW = 512, 20
+_SIDE = 512
+_FEW = 20
 
 
 def commands(args, folder):
@@ -48,12 +49,15 @@ def commands(args, folder):
 def _write_set(folder, classes, objects):
     """Discs on a jittered grid, a colour for each class."""
     folder.mkdir(parents=True)
-    rng, across = np.random.default_rng(0), int(np.ceil(objects**0.5)) + 1
+    rng = np.random.default_rng(0)
+    across = int(np.ceil(objects**0.5)) + 1
     colours = rng.integers(80, 256, (classes, 3))
     for number in range(_FEW):
-        image, rows = Image.new("RGB", (_SIDE, _SIDE), (40, 40, 40)), []
+        image = Image.new("RGB", (_SIDE, _SIDE), (40, 40, 40))
+        rows = []
         for cell in rng.permutation(across**2)[:objects]:
-            label, side = rng.integers(classes), rng.uniform(0.6, 0.9) / across
+            label = rng.integers(classes)
+            side = rng.uniform(0.6, 0.9) / across
             x, y = (np.array(divmod(cell, across)) + rng.uniform(0.45, 0.55, 2)) / across
             ImageDraw.Draw(image).circle((x * _SIDE, y * _SIDE), side * _SIDE / 2, tuple(colours[label]))
             rows.append(f"{label} {x:.5f} {y:.5f} {side:.5f} {side:.5f}\n")

@@ -9,19 +9,19 @@ import onnx_ir
 from timing import seconds, show
 
 from frcnn import Detector
-from frcnn.data.convert import write_dataset
-from frcnn.data.discovery import load_dataset
-from frcnn.data.images import load_image
-from frcnn.extras import needing
+from frcnn.datasets.discovery import load_dataset
+from frcnn.datasets.writing import write_dataset
+from frcnn.images.decoding import load_image
 from frcnn.inference.preprocess import prepare_image
+from frcnn.utils.extras import needing
 from frcnn.weights.model_file import load_model
 
 
 def times(model, pixels, folder):
     """Each form's name and seconds. The check is left out: these models know too little for int8's."""
     with needing("openvino", "this part"):
-        from frcnn.export.eight_bit import quantised
         from frcnn.export.onnx_network import network_graph
+        from frcnn.export.quantization import quantize
         from frcnn.export.to_onnx import framed
         from frcnn.export.to_openvino import write_openvino
 
@@ -30,7 +30,7 @@ def times(model, pixels, folder):
     for ending in ("", ", int8"):
         network = onnx_ir.load(folder / "network.onnx")
         if ending:
-            network = quantised(network, iter([prepare_image(model.spec, pixels)]), folder)
+            network = quantize(network, iter([prepare_image(model.spec, pixels)]), folder)
         whole = framed(network, model.spec)
         (folder / "model.onnx").write_bytes(whole.SerializeToString())
         write_openvino(whole, folder / f"model{len(ending)}.xml")

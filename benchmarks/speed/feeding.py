@@ -10,9 +10,9 @@ from timing import seconds, show
 
 from frcnn import Detector, convert
 from frcnn.config import TrainSettings
-from frcnn.data.augment import Augmenter
-from frcnn.data.discovery import load_dataset
-from frcnn.data.loader import Loader
+from frcnn.datasets.discovery import load_dataset
+from frcnn.training.augment import Augmenter
+from frcnn.training.loader import Loader
 from frcnn.training.plan import prepare
 from frcnn.training.step import TrainStep
 from frcnn.weights.model_file import load_model
@@ -27,7 +27,8 @@ def feeding(args, folder):
         )
         with (run.folder / "metrics.csv").open() as file:
             first, *later = (float(row["images_per_second"]) for row in csv.DictReader(file))
-        rate, ceiling = statistics.median(later), _rate_on_device(args, run.model, data)
+        rate = statistics.median(later)
+        ceiling = _rate_on_device(args, run.model, data)
         show(f"{name}: steps alone", f"{ceiling:7.1f} images/s")
         show(f"{name}: frcnn train, first epoch", f"{first:7.1f} images/s, {first / ceiling:.0%}")
         show(f"{name}: frcnn train, later epochs", f"{rate:7.1f} images/s, {rate / ceiling:.0%}")
@@ -51,7 +52,8 @@ def _resized_copy(data, folder, size, count):
 
 
 def _rate_on_device(args, model_file, data):
-    dataset, device = load_dataset(data), args.hardware.device
+    dataset = load_dataset(data)
+    device = args.hardware.device
     samples = dataset.splits["all"]
     model, plan = prepare(load_model(model_file), samples, dataset.classes, TrainSettings(imgsz=512))
     loader = Loader(Augmenter(samples, 512, plan.canvas, True), plan.recipe.batch, 0, device, args.on_gpu)

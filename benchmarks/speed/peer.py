@@ -12,8 +12,8 @@ from torch import nn
 from torch.utils._pytree import tree_map_only
 from torchvision.io import decode_image
 
-from frcnn.data.discovery import load_dataset
-from frcnn.devices import autocast, choose_hardware, keep_freed_memory
+from frcnn.datasets.discovery import load_dataset
+from frcnn.runtime.devices import autocast, choose_hardware, keep_freed_memory
 
 
 def build(classes, pretrained, **options):
@@ -34,7 +34,8 @@ class FastLayers(nn.Module):
 
     def __init__(self, layers, hardware):
         super().__init__()
-        self.layers, self.hardware = layers, hardware
+        self.layers = layers
+        self.hardware = hardware
 
     def forward(self, inputs):
         with autocast(*self.hardware):
@@ -76,7 +77,8 @@ def _read(samples):
 
 def _short_run(data, epochs, device, weights):
     keep_freed_memory()
-    dataset, hardware = load_dataset(data), choose_hardware(device, None)
+    dataset = load_dataset(data)
+    hardware = choose_hardware(device, None)
     model = tuned(build(len(dataset.classes), weights == "pretrained"), hardware, compiled=False)
     workers = min(8, torch.get_num_threads())
     options = {"collate_fn": _read, "num_workers": workers, "persistent_workers": True, "shuffle": True}

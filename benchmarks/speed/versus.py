@@ -11,9 +11,9 @@ import torch
 from timing import process, seconds, show
 
 from frcnn import Detector
-from frcnn.data.augment import Augmenter
-from frcnn.data.discovery import load_dataset
-from frcnn.data.loader import collate
+from frcnn.datasets.discovery import load_dataset
+from frcnn.training.augment import Augmenter
+from frcnn.training.loader import collate
 from frcnn.training.plan import Plan
 from frcnn.training.step import TrainStep
 from frcnn.weights.from_torchvision import convert_state
@@ -44,10 +44,8 @@ def _variants(args):
 def inference(args, folder):
     """From an array in host memory to final boxes in host memory."""
     batch, build = _inputs(args, 1, 512, 512)
-    pixels, clock = (
-        batch.images[0],
-        {"warm_up": 12, "calls": 50} if args.on_gpu else {"warm_up": 2, "rounds": 15},
-    )
+    pixels = batch.images[0]
+    clock = {"warm_up": 12, "calls": 50} if args.on_gpu else {"warm_up": 2, "rounds": 15}
 
     def their_time(compiled):
         model = peer.tuned(build(), args.hardware, compiled).eval()
@@ -87,7 +85,7 @@ def _compare_steps(args, count, width, height):
     def their_step(compiled):
         step = peer.stepper(peer.tuned(build(), args.hardware, compiled), _RATE)
         images = list(batch.images.permute(0, 3, 1, 2))
-        rows = zip(batch.truth.boxes, batch.truth.labels, batch.truth.valid, strict=True)
+        rows = zip(batch.targets.boxes, batch.targets.labels, batch.targets.valid, strict=True)
         targets = [{"boxes": boxes[valid], "labels": labels[valid] + 1} for boxes, labels, valid in rows]
         return lambda: step(images, targets)
 
@@ -121,7 +119,8 @@ def _compare_steps(args, count, width, height):
 
 def short_run(args, folder):
     """Whole processes. The peer is eager, since its backbone's compilation would not be repaid."""
-    device, weights = args.hardware.device, "pretrained" if args.pretrained else "random"
+    device = args.hardware.device
+    weights = "pretrained" if args.pretrained else "random"
     theirs, _ = process(peer.__file__, args.data, args.epochs, device, weights)
     show(f"{args.epochs} epochs: torchvision", f"{theirs:7.1f} s")
     options = ["--epochs", args.epochs, "--device", device, "--out", folder / "run"]

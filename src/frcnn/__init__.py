@@ -3,17 +3,18 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from frcnn.collector import collector_paused
 from frcnn.errors import FrcnnError
+from frcnn.utils.gc import gc_paused
 
 if TYPE_CHECKING:
-    from frcnn.data.check import check
-    from frcnn.data.convert import convert, save_labels
+    from frcnn.datasets.writing import convert
+    from frcnn.detections import Detections
     from frcnn.detector import Detector
+    from frcnn.inference.saving import save_labels
     from frcnn.metrics.results_file import score_results
     from frcnn.metrics.scores import Scores
     from frcnn.report.anchor_fit import anchors
-    from frcnn.structures import Detections
+    from frcnn.report.check import check
     from frcnn.training.run_folder import Run
     from frcnn.weights.importing import import_model
 
@@ -34,21 +35,25 @@ __all__ = [
 
 # Imported on first use: torch takes seconds to load, and `frcnn --help` does not need it.
 _HOMES = {
-    "Detections": "frcnn.structures",
+    "Detections": "frcnn.detections",
     "Detector": "frcnn.detector",
     "Run": "frcnn.training.run_folder",
     "Scores": "frcnn.metrics.scores",
     "anchors": "frcnn.report.anchor_fit",
-    "check": "frcnn.data.check",
-    "convert": "frcnn.data.convert",
+    "check": "frcnn.report.check",
+    "convert": "frcnn.datasets.writing",
     "import_model": "frcnn.weights.importing",
-    "save_labels": "frcnn.data.convert",
+    "save_labels": "frcnn.inference.saving",
     "score_results": "frcnn.metrics.results_file",
 }
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'frcnn' has no attribute {name!r}")
-    with collector_paused():
+    with gc_paused():
         return getattr(import_module(_HOMES[name]), name)

@@ -1,166 +1,234 @@
-"""Every setting, declared once. The command line, the Python API and the saved config all read this."""
+"""Every option, declared once. The command line, the Python keywords and `config.json` all come from here."""
 
+import inspect
 import math
 import re
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Self
+from textwrap import fill
+from typing import Annotated, Any, TypedDict, TypeVar, cast, get_args
 
-from frcnn.errors import FrcnnError, did_you_mean
+from frcnn.errors import FrcnnError
 
-_UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1}
+Options = TypeVar("Options", bound=Mapping[str, Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
+
 EXPORT_FORMATS = ("onnx", "openvino", "savedmodel")
+_UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1}
+
+# What other tools call an option, so that the error can name the right one.
+_OTHER_NAMES = {
+    "backbone": ("arch", "encoder"),
+    "batch": ("batch_size", "bs"),
+    "conf": ("confidence", "threshold", "conf_thres", "score_thresh", "score_threshold", "min_score"),
+    "device": ("gpu", "gpus", "devices"),
+    "flip": ("fliplr", "hflip"),
+    "imgsz": ("img", "img_size", "image_size", "size", "resolution"),
+    "lr": ("lr0", "learning_rate"),
+    "nms": ("iou", "iou_thres", "iou_threshold", "nms_iou", "nms_thresh"),
+    "out": ("output", "output_dir", "project", "name", "save_dir"),
+    "to": ("format",),
+}
 
 
-def setting(default: Any, kind: type, help: str, metavar: str | None = None, **limits: Any) -> Any:
-    """`limits` may hold `least` and `most` for a number, and `off`, a value outside them that is allowed."""
-    return field(default=default, metadata={"kind": kind, "help": help, "metavar": metavar, **limits})
+@dataclass(frozen=True)
+class Option:
+    """Annotates a keyword's type. A value is converted to the first member of that type."""
+
+    help: str
+    metavar: str | None = None
+    default: Any = None
+    least: float = 0
+    most: float = math.inf
+    off: int | None = None  # a value outside those limits that is allowed
 
 
-def _tile_setting(default: str) -> Any:
+def _tile(default: str) -> Option:
     help = f"cut images into tiles of N px; 0 resizes them whole (default: {default})"
-    return setting(None, int, help, "N", least=64, most=100_000, off=0)
+    return Option(help, "N", least=64, most=100_000, off=0)
+
+
+def _image_size(help: str) -> Option:
+    return Option(help, "N", least=64, most=8192)
+
+
+class SizeOptions(TypedDict, total=False):
+    """Training's choices that decide how large the network sees the objects."""
+
+    imgsz: Annotated[int | None, _image_size("long side of the network's input (default: by object size)")]
+    tile: Annotated[int | None, _tile("for large images with small objects")]
+
+
+class TrainOptions(SizeOptions, total=False):
+    out: Annotated[Path | str | None, Option("folder for the run (default: a new one under runs/)", "DIR")]
+    val: Annotated[str | Path | None, Option("a separate validation set", "DATA")]
+    epochs: Annotated[int | None, Option("passes over the images (default: by their number)", "N", least=1)]
+    time: Annotated[str | float | None, Option("wall time for the whole run, such as 90s, 10m or 1h30m", "T")]
+    batch: Annotated[
+        int | None, Option("batch size, over all devices (default: the preset's)", "N", least=1, most=1024)
+    ]
+    lr: Annotated[float | None, Option("peak learning rate (default: the preset's)", "X", least=1e-8, most=1)]
+    positive_iou: Annotated[
+        float | None, Option("IoU from which an anchor is an object", "X", least=0.01, most=1)
+    ]
+    negative_iou: Annotated[
+        float | None, Option("IoU below which an anchor is background", "X", least=0.01, most=1)
+    ]
+    box_weight: Annotated[float | None, Option("weight of the box losses (default: 1)", "X", most=1000)]
+    backbone: Annotated[str | None, Option("a timm model in place of the preset's backbone", "NAME")]
+    backbone_weights: Annotated[
+        Path | str | None, Option("the backbone's weights in a local file, in place of the download", "FILE")
+    ]
+    pretrained: Annotated[
+        bool, Option("start from the backbone's ImageNet weights (default: on)", default=True)
+    ]
+    flip: Annotated[
+        bool, Option("mirror images; turn off if that changes a class (default: on)", default=True)
+    ]
+    compile: Annotated[bool | None, Option("use torch.compile (default: on CUDA, in a long run)")]
+    seed: Annotated[int, Option("seed of every random choice (default: 0)", "N", default=0, most=2**32 - 1)]
+
+
+class DetectOptions(TypedDict, total=False):
+    nms: Annotated[
+        float | None,
+        Option("IoU above which a detection suppresses another (default: the model's)", "X", most=1),
+    ]
+    top: Annotated[
+        int | None, Option("take this many proposals by score, without NMS", "N", least=1, most=20000)
+    ]
+    tile: Annotated[int | None, _tile("the model's")]
+    compile: Annotated[
+        bool, Option("use torch.compile, for thousands of images (default: off)", default=False)
+    ]
+
+
+class ScoreOptions(TypedDict, total=False):
+    split: Annotated[str | None, Option("train, val, test or all (default: val, if there is one)", "NAME")]
+    iou: Annotated[
+        float, Option("IoU that the VOC scores require (default: 0.5)", "X", default=0.5, least=0.01, most=1)
+    ]
+
+
+class ValOptions(ScoreOptions, DetectOptions, total=False):
+    out: Annotated[Path | str | None, Option("write a report here: scores, errors and their images", "DIR")]
+    devkit: Annotated[Path | str | None, Option("also write the VOC devkit's comp4_det files here", "DIR")]
+
+
+class ThresholdOptions(TypedDict, total=False):
+    conf: Annotated[float | None, Option("lowest score to keep (default: the model's)", "X", most=1)]
+
+
+class PredictOptions(ThresholdOptions, DetectOptions, total=False):
+    pass
+
+
+class ServeOptions(PredictOptions, total=False):
+    port: Annotated[int, Option("0 takes any free one (default: 8000)", "N", default=8000, most=65535)]
+    host: Annotated[
+        str, Option("0.0.0.0 lets other machines in (default: 127.0.0.1)", "ADDRESS", default="127.0.0.1")
+    ]
+
+
+class ExportOptions(ThresholdOptions, total=False):
+    samples: Annotated[str | Path | None, Option("your own images, to check the export on", "SOURCE")]
+    int8: Annotated[
+        bool, Option("quantize, calibrating on the samples: faster, a little less exact", default=False)
+    ]
+
+
+class ImportOptions(TypedDict, total=False):
+    imgsz: Annotated[int | None, _image_size("long side that it was trained at, if not the usual")]
+
+
+class AnchorOptions(SizeOptions, total=False):
+    model: Annotated[str | None, Option("the preset to describe (default: as for train)", "NAME")]
+    count: Annotated[int, Option("how many anchors (default: 9)", "N", default=9, least=1, most=100)]
+    out: Annotated[Path | str | None, Option("draw a few images' anchors and targets here", "DIR")]
+
+
+def declared(options: type) -> dict[str, tuple[Any, Option]]:
+    """Each keyword's type and description."""
+    return {name: get_args(hint) for name, hint in options.__annotations__.items()}
+
+
+def value_type(hint: Any) -> type:
+    """`int` for `int | None`."""
+    return next(iter(get_args(hint)), hint)
+
+
+def checked(options: type[Options], keywords: Mapping[str, Any]) -> Options:
+    """The keywords, checked and converted, with a default for each one that is None or left out."""
+    known = declared(options)
+    for name in keywords:
+        if name not in known:
+            raise FrcnnError(f"there is no option {name!r}{suggest_option(name, list(known))}")
+    values = {}
+    for name, (hint, option) in known.items():
+        value = keywords.get(name)
+        values[name] = option.default if value is None else _converted(name, value, value_type(hint), option)
+    if values.get("time") is not None:
+        seconds(values["time"])
+    if values.get("backbone_weights") and not values["pretrained"]:
+        raise FrcnnError("backbone_weights needs pretrained, which is turned off")
+    return cast(Options, values)
+
+
+def _converted(name: str, value: Any, kind: type, option: Option) -> Any:
+    if kind is bool and not isinstance(value, bool):
+        raise FrcnnError(f"{name} must be True or False, not {value!r}")
+    if kind in (int, float):
+        accepted, noun = (Integral, "whole number") if kind is int else (Real, "number")
+        number: Any = value if isinstance(value, accepted) else math.nan
+        if not option.least <= number <= option.most and number != option.off:
+            raise FrcnnError(f"{name} must be a {noun} {_limits(option)}, not {value!r}")
+    return kind(value)
+
+
+def _limits(option: Option) -> str:
+    if option.most == math.inf:
+        return f"of at least {option.least}"
+    other = "" if option.off is None else f", or {option.off}"
+    return f"from {option.least} to {option.most}{other}"
+
+
+def suggest_option(word: str, names: list[str], spelled: Callable[[str], str] = repr) -> str:
+    """A suggestion to append to a message, or nothing. `spelled` gives a name as the user would type it."""
+    meanings = {other: name for name in names for other in (name, *_OTHER_NAMES.get(name, ()))}
+    close = get_close_matches(word, meanings, n=1, cutoff=0.7)
+    return f" (did you mean {spelled(meanings[close[0]])}?)" if close else ""
+
+
+def lists_options(options: type) -> Callable[[Function], Function]:
+    """Spells a function's `**options` out in its signature and its docstring, for `help()` and notebooks."""
+
+    def decorate(function: Function) -> Function:
+        signature = inspect.signature(function)
+        parameters = [own for own in signature.parameters.values() if own.kind is not own.VAR_KEYWORD]
+        lines = [inspect.cleandoc(function.__doc__ or ""), "", "Options:"]
+        for name, (hint, option) in declared(options).items():
+            keyword = inspect.Parameter.KEYWORD_ONLY
+            parameters.append(inspect.Parameter(name, keyword, default=option.default, annotation=hint))
+            lines.append(
+                fill(f"{name}: {option.help}", 100, initial_indent=" " * 4, subsequent_indent=" " * 8)
+            )
+        function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        function.__doc__ = "\n".join(lines)
+        return function
+
+    return decorate
 
 
 def seconds(duration: str | float) -> float:
     """`90`, `90s`, `10m`, `1.5h` or `1h30m`."""
     text = str(duration).lower().replace(" ", "")
+    if re.fullmatch(r"[\d.]+", text):
+        text += "s"
     part = r"(\d+(?:\.\d+)?)(hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s)"
-    text += "s" if re.fullmatch(r"[\d.]+", text) else ""
     total = sum(float(amount) * _UNIT_SECONDS[unit[0]] for amount, unit in re.findall(part, text))
     if not re.fullmatch(f"({part})+", text) or not total:
         raise FrcnnError(f"time {duration!r} is not a duration such as 90s, 10m or 1h30m")
     return total
-
-
-@dataclass(frozen=True)
-class Settings:
-    @classmethod
-    def from_keywords(cls, keywords: dict[str, Any]) -> Self:
-        """Checks each keyword. None stands for the default."""
-        declared = {entry.name: entry.metadata for entry in fields(cls)}
-        for name in keywords.keys() - declared.keys():
-            raise FrcnnError(f"there is no setting {name!r}{did_you_mean(name, declared)}")
-        return cls(**{k: _checked(k, v, **declared[k]) for k, v in keywords.items() if v is not None})
-
-
-def _checked(
-    name: str,
-    value: Any,
-    kind: type,
-    least: float = 0,
-    most: float = math.inf,
-    off: int | None = None,
-    **_: Any,
-) -> Any:
-    if kind is bool and not isinstance(value, bool):
-        raise FrcnnError(f"{name} must be True or False, not {value!r}")
-    if kind in (int, float):
-        number: Any = value if isinstance(value, Integral if kind is int else Real) else math.nan
-        if not least <= number <= most and number != off:
-            bounds = f"from {least} to {most}" if most < math.inf else f"of at least {least}"
-            bounds += "" if off is None else f", or {off}"
-            raise FrcnnError(f"{name} must be a {'whole ' * (kind is int)}number {bounds}, not {value!r}")
-    return kind(value)
-
-
-@dataclass(frozen=True)
-class TrainSettings(Settings):
-    out: Path | None = setting(None, Path, "folder for the run (default: a new one under runs/)", "DIR")
-    val: str | None = setting(None, str, "a separate validation set", "DATA")
-    epochs: int | None = setting(None, int, "passes over the images (default: by their number)", "N", least=1)
-    time: str | None = setting(None, str, "wall time for the whole run, such as 90s, 10m or 1h30m", "T")
-    imgsz: int | None = setting(
-        None, int, "long side of the network's input (default: by object size)", "N", least=64, most=8192
-    )
-    tile: int | None = _tile_setting("for large images with small objects")
-    batch: int | None = setting(
-        None, int, "images a step, over all devices (default: the preset's)", "N", least=1, most=1024
-    )
-    lr: float | None = setting(
-        None, float, "peak learning rate (default: the preset's)", "X", least=1e-8, most=1
-    )
-    positive_iou: float | None = setting(
-        None, float, "IoU from which an anchor is an object", "X", least=0.01, most=1
-    )
-    negative_iou: float | None = setting(
-        None, float, "IoU below which an anchor is background", "X", least=0.01, most=1
-    )
-    box_weight: float | None = setting(None, float, "weight of the box losses (default: 1)", "X", most=1000)
-    backbone: str | None = setting(None, str, "a timm model in place of the preset's backbone", "NAME")
-    backbone_weights: Path | None = setting(
-        None, Path, "the backbone's weights in a local file, in place of the download", "FILE"
-    )
-    pretrained: bool = setting(True, bool, "start from the backbone's ImageNet weights (default: on)")
-    flip: bool = setting(True, bool, "mirror images; turn off if that changes a class (default: on)")
-    compile: bool | None = setting(None, bool, "compile the step (default: on CUDA, if that pays)")
-    seed: int = setting(0, int, "seed of every random choice (default: 0)", "N", most=2**32 - 1)
-
-    def __post_init__(self) -> None:
-        if self.time is not None:
-            seconds(self.time)
-        if self.backbone_weights and not self.pretrained:
-            raise FrcnnError("backbone_weights needs pretrained, which is turned off")
-
-
-@dataclass(frozen=True)
-class DetectSettings(Settings):
-    nms: float | None = setting(
-        None, float, "overlap above which a result suppresses another (default: the model's)", "X", most=1
-    )
-    top: int | None = setting(
-        None, int, "take this many proposals by score, without NMS", "N", least=1, most=20000
-    )
-    tile: int | None = _tile_setting("the model's")
-    compile: bool = setting(False, bool, "compile the network, for thousands of images (default: off)")
-
-
-@dataclass(frozen=True)
-class ScoreSettings(Settings):
-    split: str | None = setting(None, str, "train, val, test or all (default: val, if there is one)", "NAME")
-    iou: float = setting(
-        0.5, float, "overlap that the VOC scores require (default: 0.5)", "X", least=0.01, most=1
-    )
-
-
-@dataclass(frozen=True)
-class ValSettings(DetectSettings, ScoreSettings):
-    out: Path | None = setting(None, Path, "write a report here: scores, errors and their pictures", "DIR")
-    devkit: Path | None = setting(None, Path, "also write the VOC devkit's comp4_det files here", "DIR")
-
-
-@dataclass(frozen=True)
-class ImportSettings(Settings):
-    imgsz: int | None = setting(
-        None, int, "long side that it was trained at, if not the usual", "N", least=64, most=8192
-    )
-
-
-@dataclass(frozen=True)
-class PredictSettings(DetectSettings):
-    conf: float | None = setting(None, float, "lowest score to keep (default: the model's)", "X", most=1)
-
-
-@dataclass(frozen=True)
-class ExportSettings(Settings):
-    conf: float | None = setting(
-        None, float, "lowest score that it returns (default: the model's)", "X", most=1
-    )
-    samples: str | None = setting(None, str, "your own images, to check the export on", "SOURCE")
-    int8: bool = setting(False, bool, "8-bit layers, fitted on the samples: faster, a little less exact")
-
-
-@dataclass(frozen=True)
-class ServeSettings(PredictSettings):
-    port: int = setting(8000, int, "0 takes any free one (default: 8000)", "N", most=65535)
-    host: str = setting("127.0.0.1", str, "0.0.0.0 lets other machines in (default: 127.0.0.1)", "ADDRESS")
-
-
-@dataclass(frozen=True)
-class AnchorSettings(Settings):
-    count: int = setting(9, int, "how many anchors (default: 9)", "N", least=1, most=100)
-    imgsz: int | None = setting(
-        None, int, "long side that sizes refer to (default: training's)", "N", least=64, most=8192
-    )
-    out: Path | None = setting(None, Path, "draw a few images' anchors and targets here", "DIR")

@@ -1,70 +1,101 @@
 """The public object. It loads torch only for a model that needs it, so an export starts at once."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any, overload
+from typing import IO, TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from numpy.typing import NDArray
 from PIL import Image
 
-from frcnn.collector import collector_paused
-from frcnn.config import ExportSettings, PredictSettings, ServeSettings, TrainSettings, ValSettings, seconds
-from frcnn.console import log
-from frcnn.data.dataset import Dataset
-from frcnn.data.discovery import load_dataset
-from frcnn.data.splitting import training_split_name
+from frcnn.config import (
+    ExportOptions,
+    PredictOptions,
+    ServeOptions,
+    TrainOptions,
+    ValOptions,
+    checked,
+    lists_options,
+)
+from frcnn.datasets.dataset import Dataset
+from frcnn.datasets.discovery import load_dataset
+from frcnn.detections import Detections
 from frcnn.errors import FrcnnError, did_you_mean
-from frcnn.extras import needing
+from frcnn.images.decoding import ImageLike
 from frcnn.inference import sources, video
 from frcnn.inference.exported import ExportedPredictor
 from frcnn.inference.runtimes import find_export, open_runtime
 from frcnn.inference.streaming import Streamer
 from frcnn.metrics.devkit import devkit_files, write_devkit
-from frcnn.metrics.examination import Examination, examine
+from frcnn.metrics.evaluation import Evaluation, evaluate
 from frcnn.metrics.scores import Scores, score
 from frcnn.model.spec import ModelSpec
-from frcnn.outputs import output_folder
-from frcnn.provenance import call_text, environment, typed_command
-from frcnn.structures import Detections, ImageLike
-from frcnn.team.joining import together
-from frcnn.team.members import current_team, device_names
-from frcnn.training import run_folder
-from frcnn.training.order import Order
+from frcnn.runtime.distributed import SINGLE_PROCESS, ProcessGroup, device_names
+from frcnn.runtime.launch import launch
+from frcnn.training import held_out, run_folder
+from frcnn.training.run_config import RunConfig
 from frcnn.training.run_folder import Run
+from frcnn.training.state import EpochCallback
+from frcnn.utils.console import log
+from frcnn.utils.extras import needing
+from frcnn.utils.gc import gc_paused
+from frcnn.utils.outputs import output_folder
+from frcnn.utils.provenance import call_text, environment, typed_command
 from frcnn.weights.presets import PRESETS, default_preset
 
 if TYPE_CHECKING:
-    from frcnn.devices import Hardware
+    from frcnn.inference.predictor import Predictor
     from frcnn.model.faster_rcnn import FasterRcnn
+    from frcnn.runtime.devices import Hardware
+    from frcnn.training.validation import Validation
 
 
 class Detector:
-    """A preset to train, or a trained model. Settings are keywords, named as on the command line."""
+    """A preset to train, or a trained model. Its methods' keywords are named as on the command line.
+
+    Args:
+        model: A preset's name, a model file, a run's folder or an export. Default: the device's preset.
+        device: `cpu`, `cuda`, `mps`, a GPU's number, or a list to train on several. Default: cuda or cpu.
+        weights: `coco` for torchvision's COCO weights, with one of its three presets.
+        precision: `float32` turns mixed precision off.
+
+    Example:
+        detector = Detector()
+        detector.train("my-data", time="10m")
+        found = detector.predict("photo.jpg")
+    """
+
+    # The processes that share `val` and `stream`. The command line sets this.
+    process_group: ProcessGroup = SINGLE_PROCESS
 
     def __init__(
         self,
         model: str | Path | None = None,
         device: str | int | Sequence[str | int] | None = None,
         *,
-        weights: str | None = None,
-        precision: str | None = None,
+        weights: Literal["coco"] | None = None,
+        precision: Literal["auto", "float32"] | None = None,
     ) -> None:
-        """`model` is a preset's name, a model file, a run's folder or an export."""
-        self.path: Path | None = None
-        self._is_default, device = not model, ",".join(device_names(device)) or None
-        self._options: dict[str, Any] = {"device": device, "weights": weights, "precision": precision}
-        self._name = str(model or default_preset(self._hardware.device.type))
-        self._model: str | FasterRcnn | ExportedPredictor = self._name
         if precision not in (None, "auto", "float32"):
             raise FrcnnError(f"precision must be auto or float32, not {precision!r}")
         if weights not in (None, "coco"):
             raise FrcnnError(
                 f"weights can only be coco, not {weights!r}; a model file goes in place of the preset"
             )
+        self.path: Path | None = None
+        self._device = ",".join(device_names(device)) or None
+        self._weights: str | None = weights
+        self._precision: str | None = precision
+        self._is_default = not model
+        self._name = str(model or default_preset(self._hardware.device.type))
+        self._model: str | FasterRcnn | ExportedPredictor = self._name
+        self._torch_predictor: Predictor | None = None
+        self._latest_image: object = None
+
         if weights:
             from frcnn.weights.from_torchvision import fetch_coco
 
@@ -83,184 +114,276 @@ class Detector:
         """The lowest score that `predict` keeps by default."""
         return self._spec.confidence
 
+    @property
+    def model(self) -> "FasterRcnn":
+        """The `torch.nn.Module`. Later calls of the detector's methods see changes to it."""
+        self._torch_predictor = None  # it holds a copy
+        return self._in_torch("Detector.model")
+
+    @lists_options(TrainOptions)
     def train(
         self,
         data: str | Path | None = None,
         *,
         resume: str | Path | None = None,
+        callbacks: Sequence[EpochCallback] = (),
         started: float | None = None,
-        **settings: Any,
+        **options: Unpack[TrainOptions],
     ) -> Run:
-        """Trains on `data`, or goes on with the run in the folder `resume`. It then holds the best weights.
+        """Trains the preset or fine-tunes the model. The detector then holds the best weights.
 
-        `time` counts from this call, or from `started`, an earlier reading of `time.monotonic()`.
+        Args:
+            data: A dataset's folder, zip, data.yaml or label file. `A+B` joins two.
+            resume: The folder of a stopped run to go on with.
+            callbacks: Each is called after every epoch with that row of `metrics.csv`, as a dict with None
+                for an empty cell. One that returns True stops the run.
+            started: An earlier reading of `time.monotonic()`, for `time` to count from.
+
+        Example:
+            run = Detector().train("my-data", epochs=20, callbacks=[print])
         """
         started = started or monotonic()
-        with collector_paused():
-            from frcnn.training.resuming import settle
+        chosen = checked(TrainOptions, options)
+        if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+            raise FrcnnError(f"callbacks must be a list of functions, not {callbacks!r}")
+        with gc_paused():
+            from frcnn.training import trainer
+            from frcnn.training.resuming import find_earlier_run
 
-        chosen, command = TrainSettings.from_keywords(settings), self._command("train", data or "", settings)
         model = str(self.path or self._name)
-        order = Order(str(data or ""), model, settings=chosen, command=command, **self._options)
-        given = settings | self._options | {"model": None if self._is_default or self.path else model}
-        order, earlier = settle(order, resume, {name for name in given if given[name] is not None})
+        command = self._command("train", data or "", options)
+        config = RunConfig(
+            str(data or ""), model, self._weights, self._device, self._precision, chosen, command
+        )
+        config, earlier = find_earlier_run(config, resume, self._given(options))
         if isinstance(earlier, Run):
             self._load(earlier.model)
             return earlier
         start = earlier or (self._model if isinstance(self._model, str) else self._in_torch("training"))
-        self._options |= {"device": order.device, "precision": order.precision}
-        vars(self).pop("_hardware", None)
-        _ = self._hardware  # a device that is gone is refused before any helper starts
-        with together(order.device, partial(_follow, order)) as team:
-            run: Run = team.from_leader(self._lead(start, order, started)) if team.leads else _follow(order)
-        if not team.leads:
-            self._load(run.model)
-        return run
+        self._use_hardware(config.device, config.precision)
 
-    def _lead(self, start: "str | FasterRcnn | Path", order: Order, started: float) -> Run:
-        with collector_paused():
-            from frcnn.training.start import leading
-
-        with leading(start, order, self._hardware, started) as (folder, dataset, (best, epochs, started)):
+        def write_report(folder: Path, dataset: Dataset, best: "Validation") -> Path:
             self._load(folder / run_folder.MODEL)
-            report = self._write_report(folder, best.examination, best.scores, dataset, order.command)
-            run = Run(folder, best.scores, epochs, round(monotonic() - started, 1), report)
-            run_folder.finish(run)
-        if order.settings.time and run.seconds > seconds(order.settings.time):
-            log.warning(
-                f"The time given was too short: start-up, training and scoring took {run.seconds:.0f} s"
-            )
+            return self._write_report(folder, best.evaluation, best.scores, dataset, config.command)
+
+        with launch(config.device, partial(trainer.train_as_worker, config)) as group:
+            if group.is_main:
+                return trainer.train(config, start, group, started, callbacks, write_report)
+            run = trainer.train_as_worker(config, group)  # under torchrun
+        self._load(run.model)
         return run
 
-    def val(self, data: str | Path, **settings: Any) -> Scores:
-        """Scores the model on one split of `data`. Classes are matched by name."""
-        chosen, leads = ValSettings.from_keywords(settings), current_team.get().leads
-        if chosen.out:
+    @lists_options(ValOptions)
+    def val(self, data: str | Path, **options: Unpack[ValOptions]) -> Scores:
+        """Scores the model on one split of `data`. Classes are matched by name.
+
+        Example:
+            print(detector.val("my-data", split="test").AP50)
+        """
+        chosen = checked(ValOptions, options)
+        group = self.process_group
+        if chosen["out"]:
             self._in_torch("a report")
-        dataset = self._with_held_out(self._in_own_classes(data))
-        split, samples = dataset.split_to_score(chosen.split)
-        paths = devkit_files(chosen.devkit, split, dataset.classes) if chosen.devkit and leads else None
-        folder = output_folder(chosen.out, "val") if chosen.out and leads else None
-        results = self._predictor.for_scoring(samples, chosen, traced=bool(chosen.out))
-        examination = examine(samples, dataset.classes, results) if folder else None
-        found = examination.found if examination else [detections for detections, _ in results]
+        dataset = self._in_own_classes(data)
+        if self.path:
+            dataset = held_out.restore(self.path.parent, dataset)
+        split, samples = dataset.split_to_score(chosen["split"])
+        # A place that cannot be written is refused before the work.
+        devkit = chosen["devkit"] if group.is_main else None
+        paths = devkit_files(Path(devkit), split, dataset.classes) if devkit else None
+        folder = output_folder(chosen["out"], "val") if chosen["out"] and group.is_main else None
+
+        results = self._predictor.for_scoring(samples, chosen, group, traced=bool(chosen["out"]))
+        evaluation = evaluate(samples, dataset.classes, results) if folder else None
+        found = evaluation.found if evaluation else [detections for detections, _ in results]
+        scores = score(samples, found, dataset.classes, split, chosen["iou"])
         if paths:
             write_devkit(paths, found)
-        scores = score(samples, found, dataset.classes, split, chosen.iou)
-        if folder and examination:
-            report = self._write_report(
-                folder, examination, scores, dataset, self._command("val", data, settings), chosen.tile
-            )
+        if folder and evaluation:
+            command = self._command("val", data, options)
+            report = self._write_report(folder, evaluation, scores, dataset, command, chosen["tile"])
             log.info(f"The report is {report}")
         return scores
 
     @overload
-    def predict(self, source: str | Path, **settings: Any) -> Any: ...
+    def predict(self, source: str | Path, **options: Unpack[PredictOptions]) -> Any: ...
     @overload
-    def predict(self, source: Image.Image | NDArray[Any], **settings: Any) -> Detections: ...
+    def predict(
+        self, source: Image.Image | NDArray[Any] | IO[bytes], **options: Unpack[PredictOptions]
+    ) -> Detections: ...
     @overload
-    def predict(self, source: Sequence[ImageLike], **settings: Any) -> list[Detections]: ...
-    def predict(self, source: Any, **settings: Any) -> Any:
-        """`Detections` for one image (a file, a PIL image or an RGB array); else a list of them."""
+    def predict(self, source: Sequence[ImageLike], **options: Unpack[PredictOptions]) -> list[Detections]: ...
+    @lists_options(PredictOptions)
+    def predict(self, source: Any, **options: Unpack[PredictOptions]) -> Any:
+        """Finds objects. One image gives `Detections`, and anything else a list of them.
+
+        Args:
+            source: An image (a file, a PIL image or an RGB array), a list of images, a folder, a pattern
+                or a video.
+
+        Example:
+            found = detector.predict("photo.jpg", conf=0.3)
+            print(found.boxes, found.names, found.scores)
+        """
         if sources.is_camera(source):
             raise FrcnnError("a camera never ends, so use stream()")
-        results = [replace(found, picture=None) for found in self.stream(source, **settings)]
-        return results[0] if sources.is_one_image(source) else results
+        results = [replace(found, picture=None) for found in self.stream(source, **options)]
+        if not sources.is_one_image(source):
+            return results
+        self._latest_image = source  # so that a notebook can show `predict(Image.open(...))`
+        return results[0]
 
+    @lists_options(PredictOptions)
     def stream(
         self,
         source: ImageLike | Iterable[ImageLike],
         *,
         on_error: Callable[[FrcnnError], None] | None = None,
-        **settings: Any,
+        **options: Unpack[PredictOptions],
     ) -> Iterator[Detections]:
-        """Like `predict`, one result at a time. With `on_error`, an unreadable image is passed over."""
-        chosen = PredictSettings.from_keywords(settings)
-        conf = self.confidence if chosen.conf is None else chosen.conf
+        """Like `predict`, one result at a time.
+
+        Args:
+            source: As for `predict`, or any iterable of images, or `camera`.
+            on_error: Gets the error of an unreadable image, which is then skipped.
+
+        Example:
+            for found in detector.stream("clip.mp4"):
+                print(found.time, found.names)
+        """
+        chosen = checked(PredictOptions, options)
+        conf = self.confidence if chosen["conf"] is None else chosen["conf"]
         predictor = self._predictor
 
-        def batches() -> Iterator[Iterable[Any]]:
-            for live, own in groupby(sources.expand(sources.as_list(source)), sources.is_camera):
-                if live:  # one at a time, or each frame would wait for later ones
-                    yield from ([frame] for camera in own for frame in video.read_camera(str(camera)))
-                else:
-                    yield sources.with_frames(own)
+        def results() -> Iterator[Detections]:
+            for is_live, own in groupby(sources.expand(sources.as_list(source)), sources.is_camera):
+                if not is_live:
+                    items = sources.with_frames(own)
+                    yield from predictor.stream(items, conf, chosen, on_error, self.process_group)
+                    continue
+                for frame in (frame for camera in own for frame in video.read_camera(str(camera))):
+                    yield from predictor.stream([frame], conf, chosen, on_error)  # a batch would make it wait
 
-        return (found for items in batches() for found in predictor.stream(items, conf, chosen, on_error))
+        return results()
 
-    def export(self, *, to: str, out: str | Path, **settings: Any) -> Path:
-        """Writes the model as `onnx`, `openvino` or `savedmodel`, if the result agrees with it."""
-        model, chosen = self._in_torch("exporting"), ExportSettings.from_keywords(settings)
+    @lists_options(ExportOptions)
+    def export(self, *, to: str, out: str | Path, **options: Unpack[ExportOptions]) -> Path:
+        """Writes the model for another runtime, if the result agrees with it.
+
+        Args:
+            to: `onnx`, `openvino` or `savedmodel`.
+            out: The new file or folder, which is returned.
+
+        Example:
+            detector.export(to="onnx", out="model.onnx")
+        """
+        chosen = checked(ExportOptions, options)
+        model = self._in_torch("exporting")
         from frcnn.export.exporting import export
 
         return export(model, self.path, to, Path(out).expanduser(), chosen)
 
-    def serve(self, **settings: Any) -> None:
-        """Answers HTTP requests until the process is interrupted."""
-        chosen = ServeSettings.from_keywords(settings)
+    @lists_options(ServeOptions)
+    def serve(self, **options: Unpack[ServeOptions]) -> None:
+        """Answers HTTP requests until the process is interrupted.
+
+        Example:
+            detector.serve(port=8000)
+        """
+        chosen = checked(ServeOptions, options)
         with needing("serve", "the server"):
             from frcnn.serve.app import serve
 
         serve(self._predictor, chosen)
 
-    def _command(self, verb: str, data: str | Path, settings: dict[str, Any]) -> str:
-        made = call_text("Detector", self.path or self._name, **self._options)
-        return typed_command.get() or f"{made}.{call_text(verb, data, **settings)}"
+    def __getstate__(self) -> dict[str, Any]:
+        """A model in torch travels with its weights, and an export as its path."""
+        state = vars(self) | {"_torch_predictor": None, "_latest_image": None}
+        state.pop("_hardware", None)
+        if isinstance(self._model, ExportedPredictor):
+            state["_model"] = self._model.path
+        elif not isinstance(self._model, str) and self._hardware.device.type != "cpu":
+            state["_model"] = deepcopy(self._model).cpu()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        model = state["_model"]
+        if isinstance(model, Path):
+            self._load(model)
+        elif not isinstance(model, str):
+            model.to(self._hardware.device)
+
+    def _given(self, options: Mapping[str, Any]) -> set[str]:
+        """The choices that the user made, and that a resumed run must therefore share."""
+        preset = None if self._is_default or self.path else self._name
+        choices = {**options, "weights": self._weights, "model": preset}
+        return {name for name, value in choices.items() if value is not None}
+
+    def _command(self, verb: str, data: str | Path, options: Mapping[str, Any]) -> str:
+        model = self.path or self._name
+        made = call_text(
+            "Detector", model, device=self._device, weights=self._weights, precision=self._precision
+        )
+        return typed_command.get() or f"{made}.{call_text(verb, data, **options)}"
 
     def _write_report(
         self,
         folder: Path,
-        examination: Examination,
+        evaluation: Evaluation,
         scores: Scores,
         dataset: Dataset,
         command: str,
         tile: int | None = None,
     ) -> Path:
-        with collector_paused():
+        with gc_paused():
             from frcnn.report.page import write_report
-            from frcnn.report.subject import Subject, find_run
+            from frcnn.report.report_data import ReportData, find_run
 
         origin = {"command": command, **environment(self._hardware.device, self._hardware.precision)}
         spec = self._spec if tile is None else replace(self._spec, tile=tile or None)
-        return write_report(folder, Subject(examination, scores, dataset, spec, origin, find_run(self.path)))
+        return write_report(
+            folder, ReportData(evaluation, scores, dataset, spec, origin, find_run(self.path))
+        )
 
     def _load(self, path: Path) -> None:
         if exported := find_export(path):
-            runtime = open_runtime(exported, self._options["device"], self._options["precision"])
-            self._model, self.path = ExportedPredictor(runtime), exported
+            runtime = open_runtime(exported, self._device, self._precision)
+            self._model = ExportedPredictor(runtime, exported.absolute())
+            self.path = exported
             return
-        path = path / run_folder.MODEL if path.is_dir() else path
+        if path.is_dir():
+            path /= run_folder.MODEL
         if not path.exists() and path.with_name(run_folder.CHECKPOINT).exists():
             raise FrcnnError(
                 f"{path.parent}: its run has saved no model yet; go on with frcnn train --resume"
             )
         if not path.exists():
-            presets = f"{', '.join(PRESETS)}){did_you_mean(str(path), PRESETS)}"
-            raise FrcnnError(f"{path}: neither a model file nor a preset ({presets}")
-        with collector_paused():
+            hint = did_you_mean(str(path), PRESETS)
+            raise FrcnnError(f"{path}: neither a model file nor a preset ({', '.join(PRESETS)}){hint}")
+        with gc_paused():
             from frcnn.weights.model_file import load_model
 
-        self._model, self.path = load_model(path).to(self._hardware.device), path
-        self.__dict__.pop("_predictor", None)
+        self._model = load_model(path).to(self._hardware.device)
+        self._torch_predictor = None
+        self.path = path
 
     @cached_property
     def _hardware(self) -> "Hardware":
-        with collector_paused():
-            from frcnn.devices import choose_hardware, keep_freed_memory
+        with gc_paused():
+            from frcnn.runtime.devices import choose_hardware
 
-        hardware = choose_hardware(self._options["device"], self._options["precision"])
-        if hardware.device.type == "cpu":
-            keep_freed_memory()
-        return hardware
+        return choose_hardware(self._device, self._precision)
+
+    def _use_hardware(self, device: str | None, precision: str | None) -> None:
+        self._device = device
+        self._precision = precision
+        vars(self).pop("_hardware", None)
+        _ = self._hardware  # a device that is gone is refused before any worker starts
 
     @property
     def _spec(self) -> ModelSpec:
         return self._trained().spec
-
-    def _in_torch(self, purpose: str) -> "FasterRcnn":
-        if isinstance(model := self._trained(), ExportedPredictor):
-            raise FrcnnError(f"{self.path}: {purpose} needs the model file that this export was made from")
-        return model
 
     def _trained(self) -> "FasterRcnn | ExportedPredictor":
         if isinstance(self._model, str):
@@ -269,17 +392,27 @@ class Detector:
             )
         return self._model
 
-    @cached_property
-    def _predictor(self) -> Streamer:
-        if isinstance(model := self._trained(), ExportedPredictor):
-            return model
-        from frcnn.inference.predictor import Predictor
+    def _in_torch(self, purpose: str) -> "FasterRcnn":
+        model = self._trained()
+        if isinstance(model, ExportedPredictor):
+            raise FrcnnError(f"{self.path}: {purpose} needs the model file that this export was made from")
+        return model
 
-        return Predictor(model, self._hardware.dtype)
+    @property
+    def _predictor(self) -> Streamer:
+        model = self._trained()
+        if isinstance(model, ExportedPredictor):
+            return model
+        if self._torch_predictor is None or self._torch_predictor.is_outdated():
+            from frcnn.inference.predictor import Predictor
+
+            self._torch_predictor = Predictor(model, self._hardware.dtype)
+        return self._torch_predictor
 
     def _in_own_classes(self, data: str | Path) -> Dataset:
         """The dataset with the model's classes first, and in their order."""
-        known, dataset = self.classes, load_dataset(data)
+        known = self.classes
+        dataset = load_dataset(data)
         if not self._spec.head_width:
             if len(dataset.classes) > 1:
                 log.warning("This model finds objects without naming them, so all classes are scored as one")
@@ -290,22 +423,3 @@ class Detector:
         if unknown:
             log.warning(f"The model does not know {', '.join(unknown)}, so their objects count as missed")
         return dataset.with_classes(known + unknown)
-
-    def _with_held_out(self, dataset: Dataset) -> Dataset:
-        """Restores the split that training made, lest a set without one be scored on what it taught."""
-        name = training_split_name(dataset)
-        if self.path is None or name not in dataset.splits or (name != "val" and "val" in dataset.labelled()):
-            return dataset
-        held = run_folder.find_held_out(self.path.parent, dataset.splits[name])
-        if not held:
-            return dataset
-        rest = sorted(set(dataset.splits[name]) - set(held), key=lambda sample: sample.image)
-        return replace(dataset, splits={**dataset.splits, "train": rest, "val": held})
-
-
-def _follow(order: Order) -> Run:
-    with collector_paused():
-        from frcnn.training.start import follow
-
-    follow(Detector(device=order.device, precision=order.precision)._hardware)
-    return current_team.get().from_leader()

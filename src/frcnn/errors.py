@@ -1,11 +1,11 @@
-"""The one exception for mistakes that a user can mend."""
+"""The one exception for mistakes that a user can fix."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class FrcnnError(Exception):
-    """Its message is one line that names the file or setting, and the cause."""
+    """Its message is one line that names the file or option, and the cause."""
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

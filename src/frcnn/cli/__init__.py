@@ -1,4 +1,7 @@
-"""The command line. A command is a module with `add_arguments` and `run`; only `run` may load torch."""
+"""The command line. A command is a module with `EXAMPLES`, `add_arguments` and `run`.
+
+Only `run` may load torch.
+"""
 
 import atexit
 import gc
@@ -6,6 +9,7 @@ import io
 import os
 import shlex
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 from time import monotonic
 
@@ -13,7 +17,7 @@ from frcnn import __version__
 from frcnn.cli import anchors, check, convert, demo, export, import_model, predict, serve, train, val
 from frcnn.cli.arguments import Parser, print_error
 from frcnn.errors import FrcnnError, first_line
-from frcnn.provenance import typed_command
+from frcnn.utils.provenance import typed_command
 
 _COMMANDS = {
     "train": train,
@@ -34,16 +38,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # or the interpreter spends most of a second taking torch's modules apart
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a class name must not crash a narrow console
-    parser = Parser(
-        prog="frcnn", description="Train, score and run a Faster R-CNN on your own labelled images."
-    )
-    parser.add_argument("--version", action="version", version=f"frcnn {__version__}")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, module in _COMMANDS.items():
-        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
-    args = parser.parse_args(argv)
+    words = sys.argv[1:] if argv is None else list(argv)
+    args = _parse(words)
     args.started = started
-    typed = typed_command.set(shlex.join(["frcnn", *(sys.argv[1:] if argv is None else argv)]))
+    typed = typed_command.set(shlex.join(["frcnn", *words]))
     try:
         return _COMMANDS[args.command].run(args) or 0
     except FrcnnError as error:
@@ -58,3 +56,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         typed_command.reset(typed)
     return 1
+
+
+def _parse(words: list[str]) -> Namespace:
+    parser = Parser(
+        prog="frcnn", description="Train, score and run a Faster R-CNN on your own labelled images."
+    )
+    parser.examples = [module.EXAMPLES[0] for module in (demo, check, train, predict)]
+    parser.add_argument("--version", action="version", version=f"frcnn {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, module in _COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        if words[:1] == [name]:  # listing the presets or formats loads NumPy, which `frcnn --help` is spared
+            command.examples = module.EXAMPLES
+            module.add_arguments(command)
+            command.refuse_unknown_options(words[1:])
+    return parser.parse_args(words)

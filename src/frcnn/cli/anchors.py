@@ -4,17 +4,19 @@ from argparse import ArgumentParser, Namespace
 
 import frcnn
 from frcnn.cli import arguments
-from frcnn.config import AnchorSettings
-from frcnn.console import log
+from frcnn.config import AnchorOptions
+from frcnn.utils.console import log
+
+EXAMPLES = ["frcnn anchors my-data --out anchors"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     arguments.add_data(parser)
-    arguments.add_settings(parser, AnchorSettings)
+    arguments.add_options(parser, AnchorOptions)
     arguments.add_json(parser)
 
 
 def run(args: Namespace) -> None:
-    arguments.print_result(frcnn.anchors(args.data, **arguments.given_settings(args, AnchorSettings)), args)
+    arguments.print_result(frcnn.anchors(args.data, **arguments.given_options(args, AnchorOptions)), args)
     if args.out:
-        log.info(f"The pictures are in {args.out}")
+        log.info(f"The images are in {args.out}")

@@ -1,42 +1,63 @@
-"""What the commands share: options made from the settings, and how results and errors are printed."""
+"""What the commands share: arguments made from the options, and how results and errors are printed."""
 
 import json
 import sys
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
-from collections.abc import Callable
-from dataclasses import fields
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
 import frcnn
-from frcnn.config import Settings
-from frcnn.console import print_line
-
-WRITABLE = ("coco", "yolo", "voc")
+from frcnn.config import Options, checked, declared, suggest_option, value_type
+from frcnn.runtime.distributed import SINGLE_PROCESS, ProcessGroup
+from frcnn.utils.console import print_line
 
 
 class Parser(ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when an option is added.
         super().__init__(allow_abbrev=False, **options)
+        self.examples: Sequence[str] = ()
 
     def error(self, message: str) -> NoReturn:
         print_error(f"{message} (see {self.prog} --help)")
         sys.exit(2)
 
+    def format_help(self) -> str:
+        """An epilog would be wrapped like prose."""
+        return super().format_help() + "".join(["\nexamples:\n", *(f"  {line}\n" for line in self.examples)])
 
-def add_settings(parser: ArgumentParser, settings: type[Settings]) -> None:
-    for entry in fields(settings):
-        kind, metavar = entry.metadata["kind"], entry.metadata["metavar"]
-        how: Any = {"action": BooleanOptionalAction} if kind is bool else {"type": kind, "metavar": metavar}
-        parser.add_argument(f"--{entry.name.replace('_', '-')}", help=entry.metadata["help"], **how)
+    def refuse_unknown_options(self, words: Sequence[str]) -> None:
+        """Before parsing, which would take such an option's value for an argument and complain of that."""
+        flags = [flag for action in self._actions for flag in action.option_strings]
+        names = [flag[2:].replace("-", "_") for flag in flags if flag.startswith("--")]
+        for word in words:
+            if word == "--":
+                return
+            flag = word.partition("=")[0]
+            if flag.startswith("--") and flag not in flags and " " not in flag:
+                hint = suggest_option(flag[2:].replace("-", "_"), names, _as_flag)
+                self.error(f"there is no option {flag}{hint}")
 
 
-def given_settings(args: Namespace, settings: type[Settings]) -> dict[str, Any]:
-    """The options as keywords, checked now so that a mistake does not wait for torch to load."""
-    keywords = {entry.name: getattr(args, entry.name) for entry in fields(settings)}
-    settings.from_keywords(keywords)
-    return keywords
+def _as_flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def add_options(parser: ArgumentParser, options: type) -> None:
+    for name, (hint, option) in declared(options).items():
+        kind = value_type(hint)
+        if kind is bool:
+            parser.add_argument(_as_flag(name), help=option.help, action=BooleanOptionalAction)
+        else:
+            parser.add_argument(_as_flag(name), help=option.help, type=kind, metavar=option.metavar)
+
+
+def given_options(args: Namespace, options: type[Options]) -> dict[str, Any]:
+    """Those that the user typed, as keywords. They are checked now, before torch takes its time to load."""
+    given = {name: getattr(args, name) for name in declared(options) if getattr(args, name) is not None}
+    checked(options, given)
+    return given
 
 
 def add_data(parser: ArgumentParser, **options: Any) -> None:
@@ -62,7 +83,7 @@ def add_weights(parser: ArgumentParser) -> None:
 
 
 def add_detector(parser: ArgumentParser) -> None:
-    """The options that, with a model's name, make a `Detector`."""
+    """The arguments that, with a model's name, make a `Detector`."""
     add_weights(parser)
     parser.add_argument(
         "--precision", choices=["auto", "float32"], help="of the layers (default: the fastest)"
@@ -70,15 +91,20 @@ def add_detector(parser: ArgumentParser) -> None:
     add_device(parser)
 
 
-def make_detector(args: Namespace) -> "frcnn.Detector":
-    return frcnn.Detector(args.model, args.device, weights=args.weights, precision=args.precision)
+def make_detector(args: Namespace, group: ProcessGroup = SINGLE_PROCESS) -> "frcnn.Detector":
+    detector = frcnn.Detector(args.model, args.device, weights=args.weights, precision=args.precision)
+    detector.process_group = group
+    return detector
 
 
-def on_every_device(command: Callable[[Namespace], int], args: Namespace) -> int:
-    from frcnn.team.joining import together
+def on_every_device(
+    command: Callable[[Namespace, dict[str, Any], ProcessGroup], int], args: Namespace, options: type[Options]
+) -> int:
+    from frcnn.runtime.launch import launch
 
-    with together(args.device, partial(command, args)):
-        return command(args)
+    job = partial(command, args, given_options(args, options))
+    with launch(args.device, job) as group:
+        return job(group)
 
 
 def add_json(parser: ArgumentParser) -> None:

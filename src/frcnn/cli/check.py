@@ -4,7 +4,9 @@ from argparse import ArgumentParser, Namespace
 
 import frcnn
 from frcnn.cli import arguments
-from frcnn.console import log
+from frcnn.utils.console import log
+
+EXAMPLES = ["frcnn check my-data", "frcnn check export.zip --out samples"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -19,4 +21,4 @@ def run(args: Namespace) -> None:
     arguments.print_result(findings, args)
     findings.dataset.require_usable()
     if args.out:
-        log.info(f"The pictures are in {args.out}")
+        log.info(f"The images are in {args.out}")

@@ -5,10 +5,14 @@ from argparse import ArgumentParser, Namespace
 import frcnn
 from frcnn.cli import arguments
 
+EXAMPLES = ["frcnn convert my-data --to coco --out my-coco"]
+
 
 def add_arguments(parser: ArgumentParser) -> None:
+    from frcnn.datasets.formats import WRITERS
+
     arguments.add_data(parser)
-    parser.add_argument("--to", choices=arguments.WRITABLE, required=True, help="the format to write")
+    parser.add_argument("--to", choices=WRITERS, required=True, help="the format to write")
     parser.add_argument("--out", metavar="DIR", required=True, help="a new or empty folder")
     arguments.add_json(parser)
 

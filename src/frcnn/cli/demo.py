@@ -7,6 +7,8 @@ import frcnn
 from frcnn.cli import arguments
 from frcnn.errors import FrcnnError
 
+EXAMPLES = ["frcnn demo --time 2m"]
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--out", metavar="DIR", type=Path, help="folder for it all (default: under runs/)")
@@ -17,29 +19,32 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from frcnn.config import seconds
-    from frcnn.data.synthetic import write_shapes
-    from frcnn.inference.pictures import save_pictures
-    from frcnn.outputs import output_folder
+    from frcnn.datasets.synthetic import write_shapes
+    from frcnn.inference.saving import save_images
+    from frcnn.utils.outputs import output_folder
 
     seconds(args.time)
     detector = frcnn.Detector("small", args.device)
     folder = output_folder(args.out, "demo")
-    data, pictures = folder / "data", folder / "predictions"
+    data = folder / "data"
+    predictions = folder / "predictions"
     if data.exists():
         raise FrcnnError(f"{data}: it exists already, and is kept; choose another folder")
     write_shapes(data, {"train": 300, "val": 40, "test": 24})
     trained = detector.train(data, out=folder / "run", time=args.time)
     scores = detector.val(data, split="test")
-    save_pictures(detector.stream(data / "test"), pictures)
+    save_images(detector.stream(data / "test"), predictions)
 
     places = {
         "data": str(data),
         "model": str(trained.model),
-        "pictures": str(pictures),
+        "pictures": str(predictions),
         "report": str(trained.report),
     }
     if args.json:
         arguments.print_json({**places, "test": scores.to_dict()})
     else:
-        print(f"{scores}\n", *(f"{name + ':':<10}{path}" for name, path in places.items()), sep="\n")
+        print(f"{scores}\n")
+        for name, path in places.items():
+            print(f"{name + ':':<10}{path}")
         print("\nNow try your own images: frcnn train FOLDER")

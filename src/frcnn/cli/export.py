@@ -4,7 +4,12 @@ from argparse import ArgumentParser, Namespace
 
 import frcnn
 from frcnn.cli import arguments
-from frcnn.config import EXPORT_FORMATS, ExportSettings
+from frcnn.config import EXPORT_FORMATS, ExportOptions
+
+EXAMPLES = [
+    "frcnn export runs/mine --to onnx --out mine.onnx",
+    "frcnn export runs/mine --to openvino --out mine.xml --int8 --samples photos",
+]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -13,15 +18,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", metavar="PATH", required=True, help="NAME.onnx; NAME.xml or a folder; a folder"
     )
-    arguments.add_settings(parser, ExportSettings)
+    arguments.add_options(parser, ExportOptions)
     arguments.add_weights(parser)
     arguments.add_json(parser)
 
 
 def run(args: Namespace) -> None:
-    settings = arguments.given_settings(args, ExportSettings)
+    options = arguments.given_options(args, ExportOptions)
     detector = frcnn.Detector(args.model, "cpu", weights=args.weights)
-    path = detector.export(to=args.to, out=args.out, **settings)
+    path = detector.export(to=args.to, out=args.out, **options)
     if args.json:
         arguments.print_json({"export": str(path)})
     else:

@@ -3,15 +3,17 @@
 from argparse import ArgumentParser, Namespace
 
 from frcnn.cli import arguments
-from frcnn.config import ServeSettings
+from frcnn.config import ServeOptions
+
+EXAMPLES = ["frcnn serve runs/mine --port 8000"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     arguments.add_model(parser)
-    arguments.add_settings(parser, ServeSettings)
+    arguments.add_options(parser, ServeOptions)
     arguments.add_detector(parser)
 
 
 def run(args: Namespace) -> None:
-    settings = arguments.given_settings(args, ServeSettings)
-    arguments.make_detector(args).serve(**settings)
+    options = arguments.given_options(args, ServeOptions)
+    arguments.make_detector(args).serve(**options)

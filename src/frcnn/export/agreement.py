@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from frcnn.metrics.overlaps import touching
-from frcnn.structures import Floats, Ints, Pixels
+from frcnn.utils.arrays import Floats, Ints, Pixels
 
 Objects = tuple[Floats, Floats, Ints]  # boxes [N, 4], scores and labels, best first
 Detect = Callable[[Pixels, float], Objects]  # from an image and the lowest score to keep
@@ -25,7 +25,7 @@ class Tolerance(NamedTuple):
 
 
 EXACT = Tolerance(iou=0.8, score=0.05, share=0.85, typical_iou=0.98, best=20)
-ROUNDED = Tolerance(iou=0.7, score=0.2, share=0.85, typical_iou=0.93, best=0)  # bfloat16 or 8-bit layers
+ROUNDED = Tolerance(iou=0.7, score=0.2, share=0.85, typical_iou=0.93, best=0)  # bfloat16 or int8 layers
 _FEWEST_FOR_A_SHARE = 10
 _BEST_SCORES = 5  # a single one can change with the proposal that NMS prefers
 
@@ -40,7 +40,8 @@ class Agreement(NamedTuple):
 def compare(
     original: Detect, exported: Detect, images: Mapping[str, Pixels], confidence: float, tolerance: Tolerance
 ) -> Agreement:
-    overlaps, faults = [np.zeros(0, np.float32)], []
+    overlaps = [np.zeros(0, np.float32)]
+    faults = []
     for name, pixels in images.items():
         ours, theirs = original(pixels, 0), exported(pixels, 0)
         peaks = [float(found[1][:_BEST_SCORES].sum()) / _BEST_SCORES for found in (ours, theirs)]
@@ -58,7 +59,8 @@ def compare(
     twinned = int((every >= tolerance.iou).sum())
     if len(every) - twinned > max((1 - tolerance.share) * len(every), 2):
         faults.append(f"only {twinned} of {len(every)} detections are found by both")
-    if twinned and (typical := np.median(every[every >= tolerance.iou])) < tolerance.typical_iou:
+    typical = np.median(every[every >= tolerance.iou]) if twinned else 1
+    if typical < tolerance.typical_iou:
         faults.append(f"its boxes overlap the original's by only {typical:.3f}")
     return Agreement(len(images), len(every), twinned, next(iter(faults), None))
 
@@ -66,7 +68,9 @@ def compare(
 def _twins(asking: Objects, offered: Objects, confidence: float, tolerance: Tolerance) -> Floats:
     """For each leading detection of `asking`, the best IoU of one in `offered` with its class and score."""
     count = max(tolerance.best, int((asking[1] >= confidence).sum()))
-    boxes, scores, labels = asking[0][:count], asking[1][:count], asking[2][:count]
+    boxes = asking[0][:count]
+    scores = asking[1][:count]
+    labels = asking[2][:count]
     pairs = touching(boxes, offered[0])
     alike = abs(scores[pairs.first] - offered[1][pairs.second]) <= tolerance.score
     pairs = pairs.where(alike & (labels[pairs.first] == offered[2][pairs.second]))

@@ -1,10 +1,7 @@
 """Converts a model, checks the result against it, and only then puts the result in its place."""
 
-import logging
 import os
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,17 +10,18 @@ from typing import Any
 
 import torch
 
-from frcnn.config import EXPORT_FORMATS, DetectSettings, ExportSettings
-from frcnn.console import log
-from frcnn.errors import FrcnnError, first_line
+from frcnn.config import EXPORT_FORMATS, DetectOptions, ExportOptions, checked
+from frcnn.errors import FrcnnError
 from frcnn.export.agreement import EXACT, ROUNDED, Agreement, Detect, Objects, Tolerance, compare
-from frcnn.export.samples import find_samples, images_to_check, inputs_to_fit
+from frcnn.export.converting import converting
+from frcnn.export.samples import calibration_inputs, find_samples, images_to_check
 from frcnn.export.savedmodel_process import convert, load_savedmodel
-from frcnn.extras import needing
 from frcnn.inference.predictor import Predictor
 from frcnn.inference.runtimes import OPENVINO_FILE, OnnxRuntime, OpenVino
 from frcnn.model.faster_rcnn import FasterRcnn
-from frcnn.structures import Pixels
+from frcnn.utils.arrays import Pixels
+from frcnn.utils.console import log
+from frcnn.utils.extras import needing
 
 
 @dataclass(frozen=True)
@@ -39,19 +37,18 @@ class _Job:
         return ROUNDED if self.int8 else EXACT
 
 
-def export(model: FasterRcnn, source: Path | None, to: str, out: Path, settings: ExportSettings) -> Path:
+def export(model: FasterRcnn, source: Path | None, to: str, out: Path, options: ExportOptions) -> Path:
     """`source` is the model's file."""
-    _check_request(model, to, out, settings)
+    _check_request(model, to, out, options)
     model = deepcopy(model).cpu()
     original = Predictor(model, torch.float32)
-    model.spec = replace(
-        model.spec, confidence=model.spec.confidence if settings.conf is None else settings.conf
-    )
-    samples = find_samples(settings.samples, source)
+    if options["conf"] is not None:
+        model.spec = replace(model.spec, confidence=options["conf"])
+    samples = find_samples(options["samples"], source)
     images = images_to_check(samples, model.spec)
 
     def detect(pixels: Pixels, min_score: float) -> Objects:
-        (found,) = original.stream([pixels], min_score, DetectSettings())
+        (found,) = original.stream([pixels], min_score, checked(DetectOptions, {}))
         return found.boxes, found.scores, found.labels
 
     def check(exported: Detect, tolerance: Tolerance) -> Agreement:
@@ -62,9 +59,10 @@ def export(model: FasterRcnn, source: Path | None, to: str, out: Path, settings:
         staged = Path(scratch, "staged", out.name)
         staged.parent.mkdir()
         writer = {"onnx": _onnx, "openvino": _openvino, "savedmodel": _savedmodel}[to]
-        with _converting(to):
-            agreement = writer(_Job(model, samples, settings.int8, Path(scratch), check), staged)
-        if agreement.fault or (settings.int8 and not agreement.compared):
+        log.info(f"Converting to {to}; this takes half a minute or more")
+        with converting(to):
+            agreement = writer(_Job(model, samples, options["int8"], Path(scratch), check), staged)
+        if agreement.fault or (options["int8"] and not agreement.compared):
             fault = agreement.fault or "the model finds nothing in the samples"
             raise FrcnnError(f"the {to} export was not kept, as it does not agree with the model: {fault}")
         for written in staged.parent.iterdir():
@@ -76,7 +74,7 @@ def export(model: FasterRcnn, source: Path | None, to: str, out: Path, settings:
     return out
 
 
-def _check_request(model: FasterRcnn, to: str, out: Path, settings: ExportSettings) -> None:
+def _check_request(model: FasterRcnn, to: str, out: Path, options: ExportOptions) -> None:
     if to not in EXPORT_FORMATS:
         raise FrcnnError(f"cannot export to {to!r}, only to {', '.join(EXPORT_FORMATS)}")
     if to == "onnx" and out.suffix.lower() != ".onnx":
@@ -84,22 +82,22 @@ def _check_request(model: FasterRcnn, to: str, out: Path, settings: ExportSettin
     for path in [out, out.with_suffix(".bin")] if out.suffix == ".xml" else [out]:
         if path.exists() and (not path.is_dir() or path.suffix or any(path.iterdir())):
             raise FrcnnError(f"{path}: it exists, and nothing is overwritten; choose another name")
-    if to == "savedmodel" and (settings.int8 or model.spec.tile):
-        what = "8-bit layers" if settings.int8 else "a model that predicts in tiles"
+    if to == "savedmodel" and (options["int8"] or model.spec.tile):
+        what = "int8 layers" if options["int8"] else "a model that predicts in tiles"
         raise FrcnnError(f"a SavedModel cannot hold {what}; export to onnx or openvino")
-    if settings.int8 and not settings.samples:
-        raise FrcnnError("int8 needs samples: a folder of typical images, to fit the layers' ranges on")
+    if options["int8"] and not options["samples"]:
+        raise FrcnnError("int8 needs samples: a folder of typical images, to calibrate the quantization on")
 
 
 def _onnx_model(job: _Job, extra: str) -> Any:
     with needing(extra, f"exporting to {extra}"):
-        from frcnn.export.eight_bit import quantised
         from frcnn.export.onnx_network import network_graph
+        from frcnn.export.quantization import quantize
         from frcnn.export.to_onnx import framed
 
     network = network_graph(job.model)
     if job.int8:
-        network = quantised(network, inputs_to_fit(job.samples, job.model.spec), job.scratch)
+        network = quantize(network, calibration_inputs(job.samples, job.model.spec), job.scratch)
     return framed(network, job.model.spec)
 
 
@@ -129,20 +127,3 @@ def _savedmodel(job: _Job, path: Path) -> Agreement:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     convert(job.model, path, job.scratch)
     return job.check(load_savedmodel(path), job.tolerance)
-
-
-@contextmanager
-def _converting(to: str) -> Iterator[None]:
-    """Silences the converters' advice to their own users; the check says whether all went well."""
-    log.info(f"Converting to {to}; this takes half a minute or more")
-    disabled = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    except (FrcnnError, OSError, MemoryError):
-        raise
-    except Exception as error:  # each converter raises its own, such as for a backbone's unusual operator
-        raise FrcnnError(f"the model cannot be converted to {to}: {first_line(error)}") from error
-    finally:
-        logging.disable(disabled)

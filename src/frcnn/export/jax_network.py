@@ -44,7 +44,9 @@ class _Interpreter(JaxInterpreter):  # type: ignore[misc]
 
 def _nms(boxes: Array, scores: Array, valid: Array, groups: Array, threshold: float, limit: int) -> Any:
     """`ops.nms` for a batch of one."""
-    low, high, areas = boxes[0, :, :2], boxes[0, :, 2:], (boxes[0, :, 2:] - boxes[0, :, :2]).prod(1)
+    low = boxes[0, :, :2]
+    high = boxes[0, :, 2:]
+    areas = (boxes[0, :, 2:] - boxes[0, :, :2]).prod(1)
 
     def keep_best(left: Array, _: None) -> Any:
         best = left.argmax()

@@ -12,14 +12,16 @@ from onnxscript import DOUBLE, FLOAT, INT64, UINT8, script
 from onnxscript import opset18 as op
 from onnxscript.values import Opset
 
-from frcnn.data.tiling import CROP_SHARE, LEVEL_MARGIN, LEVEL_STEP, Tiling
-from frcnn.inference.seams import CORE_SLACK, EDGE
+from frcnn.images.sizes import COARSEST_STRIDE
+from frcnn.images.tiling import CROP_SHARE, LEVEL_MARGIN, LEVEL_STEP, Tiling
+from frcnn.inference.tile_merging import CORE_SLACK, EDGE
 from frcnn.model.spec import ModelSpec
-from frcnn.structures import COARSEST_STRIDE
 
 # The caller replaces the one node of this set, `Network`, by the network.
 HOLE = Opset("frcnn", 1)
-_F32, _F64, _I64 = FLOAT.dtype, DOUBLE.dtype, INT64.dtype
+_F32 = FLOAT.dtype
+_F64 = DOUBLE.dtype
+_I64 = INT64.dtype
 Floats: TypeAlias = FLOAT[...]
 Doubles: TypeAlias = DOUBLE[...]
 Ints: TypeAlias = INT64[...]
@@ -90,12 +92,13 @@ def _bicubic(image: Pixels, sides: Doubles) -> Floats:
 
 
 def _detector(spec: ModelSpec) -> Any:
-    padding = [float(value) for value in spec.padding]
+    padding = [float(value) for value in spec.resize_rule.padding]
 
     @script()
     def detect(resized: Floats, min_score: Floats) -> tuple[Floats, Floats, Ints]:
         """The valid results, in the pixels of `resized`."""
-        sides, fill = _sides(resized), op.Constant(value_floats=padding)
+        sides = _sides(resized)
+        fill = op.Constant(value_floats=padding)
         pads = op.Concat([0, 0, 0], op.Cast(_padded_sides(sides) - sides, to=_I64), [0], axis=0)
         pixels = op.Pad(op.Cast(resized, to=_F32) - fill, pads) + fill
         boxes, scores, labels, valid = HOLE.Network(pixels, op.Slice(_as_box(sides), [0], [2]), min_score)
@@ -106,9 +109,12 @@ def _detector(spec: ModelSpec) -> Any:
 
 
 def _whole(spec: ModelSpec) -> Any:
-    """As `ModelSpec.input_size` and `prepare_image`."""
-    long_side, limits = spec.image_size, [spec.image_size, spec.short_side or spec.image_size]
-    stretched, floored, detect = spec.resize == "stretch", spec.resize == "torchvision", _detector(spec)
+    """As `ResizeRule`."""
+    long_side = spec.image_size
+    limits = [spec.image_size, spec.short_side or spec.image_size]
+    stretched = spec.resize == "stretch"
+    floored = spec.resize == "torchvision"
+    detect = _detector(spec)
     resize = {"antialiased": _antialiased, "torchvision": _bilinear, "stretch": _bicubic}[spec.resize]
 
     @script()
@@ -131,8 +137,10 @@ def _whole(spec: ModelSpec) -> Any:
 
 
 def _level_detector(spec: ModelSpec, tiling: Tiling) -> Any:
-    """As `tiling.windows` and `seams.owned`, in the pixels of the scaled image."""
-    side, overlap, detect = tiling.side, float(tiling.overlap), _detector(spec)
+    """As `tiling.windows` and `tile_merging.owned`, in the pixels of the scaled image."""
+    side = tiling.side
+    overlap = float(tiling.overlap)
+    detect = _detector(spec)
     stride = side - overlap
 
     @script()
@@ -175,20 +183,24 @@ def _level_detector(spec: ModelSpec, tiling: Tiling) -> Any:
 
 
 def _in_tiles(spec: ModelSpec, tiling: Tiling) -> Any:
-    """As `Tiling.levels` and `seams.joined`."""
-    side, tile, overlap = tiling.side, tiling.tile, float(tiling.overlap)
-    unseamed, largest_known = (
-        float(tiling.held_without_seams),
-        (tiling.largest_object or math.inf) / tiling.scale,
-    )
-    detect_at, nms_iou = _level_detector(spec, tiling), [float(spec.detection_nms_iou)]
+    """As `Tiling.levels` and `tile_merging.merged`."""
+    side = tiling.side
+    tile = tiling.tile
+    overlap = float(tiling.overlap)
+    unseamed = float(tiling.held_without_seams)
+    largest_known = (tiling.largest_object or math.inf) / tiling.scale
+    detect_at = _level_detector(spec, tiling)
+    nms_iou = [float(spec.detection_nms_iou)]
 
     @script()
     def in_tiles(image: Pixels, min_score: Floats) -> tuple[Floats, Floats, Ints]:
         long_side = op.ReduceMax(_sides(image), keepdims=0)
-        whole, largest_object = long_side / side, op.Min(long_side, largest_known)
-        reach, smallest = op.Cast(tile, to=_F64) / side, long_side * 0
-        found, going = op.ConstantOfShape([0, 6]), long_side > 0
+        whole = long_side / side
+        largest_object = op.Min(long_side, largest_known)
+        reach = op.Cast(tile, to=_F64) / side
+        smallest = long_side * 0
+        found = op.ConstantOfShape([0, 6])
+        going = long_side > 0
         while going:
             seamless = reach * 1.001 >= whole
             held = op.Where(seamless, reach * unseamed, reach * overlap)
@@ -201,16 +213,15 @@ def _in_tiles(spec: ModelSpec, tiling: Tiling) -> Any:
             found = op.Concat(found, op.Gather(rows, own), axis=0)
             reach = op.Where(seamless, whole / CROP_SHARE, op.Min(reach * LEVEL_STEP, whole))
             smallest = held / LEVEL_MARGIN
-        all_boxes, all_scores = op.Gather(found, [0, 1, 2, 3], axis=1), op.Gather(found, 4, axis=1)
+        all_boxes = op.Gather(found, [0, 1, 2, 3], axis=1)
+        all_scores = op.Gather(found, 4, axis=1)
         all_labels = op.Cast(op.Gather(found, 5, axis=1), to=_I64)
         kept = survivors(
             all_boxes, all_scores, all_labels, op.Shape(all_scores), op.Constant(value_floats=nms_iou)
         )
-        boxes, scores, labels = (
-            op.Gather(all_boxes, kept),
-            op.Gather(all_scores, kept),
-            op.Gather(all_labels, kept),
-        )
+        boxes = op.Gather(all_boxes, kept)
+        scores = op.Gather(all_scores, kept)
+        labels = op.Gather(all_labels, kept)
         return boxes, scores, labels
 
     return in_tiles

@@ -50,7 +50,8 @@ def _roi_align(
     maps: Sequence[Value], strides: Sequence[int], boxes: Value, levels: Value, bins: int, aligned: bool
 ) -> Value:
     """`ops.roi_align` for a batch of one: each map pools its own boxes, which are then put back in order."""
-    count, channels = boxes.shape[1], maps[0].shape[1]
+    count = boxes.shape[1]
+    channels = maps[0].shape[1]
     owners = [_places(op.Equal(levels, _ints(level))) for level in range(len(maps))]
     parts = [
         op.RoiAlign(

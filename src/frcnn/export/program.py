@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
+from frcnn.images.sizes import COARSEST_STRIDE
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.ops.roi_align import pyramid_level, roi_align
-from frcnn.structures import COARSEST_STRIDE
 
 
 class _OneImage(nn.Module):
@@ -24,17 +24,17 @@ class _OneImage(nn.Module):
 
 
 class _AsConvolution(nn.Module):
-    """A linear layer. In 8 bits and without VNNI, OpenVINO's convolution is twice as fast as its product."""
+    """A linear layer. In int8 and without VNNI, OpenVINO's convolution is twice as fast as its product."""
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
-        self.weight, self.bias = nn.Parameter(layer.weight[:, :, None, None], False), layer.bias
+        self.weight = nn.Parameter(layer.weight[:, :, None, None], False)
+        self.bias = layer.bias
 
     def forward(self, rows: Tensor) -> Tensor:
         """[1, R, inputs] -> [1, R, outputs]"""
-        return nn.functional.conv2d(rows[None].permute(0, 3, 1, 2), self.weight, self.bias).permute(
-            0, 2, 3, 1
-        )[0]
+        maps = rows[None].permute(0, 3, 1, 2)
+        return nn.functional.conv2d(maps, self.weight, self.bias).permute(0, 2, 3, 1)[0]
 
 
 def trace(model: FasterRcnn, for_onnx: bool) -> ExportedProgram:

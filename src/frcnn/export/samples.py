@@ -1,4 +1,4 @@
-"""The images that an export is checked on, and that 8-bit layers are fitted on."""
+"""The images that an export is checked on, and that quantization is calibrated on."""
 
 import random
 from collections.abc import Iterator
@@ -8,22 +8,24 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from frcnn.data.images import load_image
-from frcnn.data.large_image import LargeImage
-from frcnn.data.tiling import windows
 from frcnn.errors import FrcnnError
+from frcnn.images.decoding import load_image
+from frcnn.images.large_image import LargeImage
+from frcnn.images.tiling import windows
 from frcnn.inference.preprocess import Prepared, prepare_image, prepare_tile
 from frcnn.inference.sources import expand, is_video
 from frcnn.model.spec import ModelSpec
-from frcnn.structures import Pixels
 from frcnn.training.run_folder import BATCH
+from frcnn.utils.arrays import Pixels
 
-_FOR_CHECKING, _FOR_FITTING, _TILES_OF_AN_IMAGE = 6, 32, 4
+_FOR_CHECKING = 6
+_FOR_CALIBRATION = 32
+_TILES_OF_AN_IMAGE = 4
 _LARGEST_SIDE = 6000
 
 
-def find_samples(source: str | None, model: Path | None) -> list[str]:
-    """The user's images, shuffled; or else the run's picture of a training batch, if it is there."""
+def find_samples(source: str | Path | None, model: Path | None) -> list[str]:
+    """The user's images, shuffled; or else the run's image of a training batch, if it is there."""
     if source is None:
         return [str(model.with_name(BATCH))] if model and model.with_name(BATCH).is_file() else []
     found = [str(file) for file in expand([source]) if not is_video(file)]
@@ -35,7 +37,8 @@ def find_samples(source: str | None, model: Path | None) -> list[str]:
 def images_to_check(files: list[str], spec: ModelSpec) -> dict[str, Pixels]:
     # Larger than the network's input, or than a tile, and no multiple of a stride.
     long_side = min(round(1.3 * (spec.tile or spec.image_size)) | 1, _LARGEST_SIDE)
-    short_side, rng = long_side * 5 // 9, np.random.default_rng(0)
+    short_side = long_side * 5 // 9
+    rng = np.random.default_rng(0)
     images = {
         "a wide image": _texture((long_side, short_side), rng),
         "a tall image": _texture((short_side, long_side), rng),
@@ -45,18 +48,19 @@ def images_to_check(files: list[str], spec: ModelSpec) -> dict[str, Pixels]:
     return images | {file: np.array(load_image(file))[:reach, :reach] for file in files[:_FOR_CHECKING]}
 
 
-def inputs_to_fit(files: list[str], spec: ModelSpec) -> Iterator[Prepared]:
+def calibration_inputs(files: list[str], spec: ModelSpec) -> Iterator[Prepared]:
     def inputs() -> Iterator[Prepared]:
         for file in files:
             if tiling := spec.tiling():
                 image = LargeImage(file, tiling.scale)
-                cuts = list(windows(*image.size, tiling.scale, tiling.side, tiling.overlap, tight=True))
+                width, height = image.size
+                cuts = list(windows(width, height, tiling.scale, tiling.side, tiling.overlap, tight=True))
                 for window in random.Random(0).sample(cuts, min(len(cuts), _TILES_OF_AN_IMAGE)):
-                    yield prepare_tile(spec, image, window)
+                    yield prepare_tile(spec.resize_rule, image, window)
             else:
-                yield prepare_image(spec, file)
+                yield prepare_image(spec.resize_rule, file)
 
-    return islice(inputs(), _FOR_FITTING)
+    return islice(inputs(), _FOR_CALIBRATION)
 
 
 def _texture(size: tuple[int, int], rng: np.random.Generator) -> Pixels:

@@ -1,30 +1,31 @@
 """Makes a SavedModel in a process of its own: once torchax is imported, `torch.compile` no longer works."""
 
-import os
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from subprocess import DEVNULL
 
 import numpy as np
 
 from frcnn.errors import FrcnnError, first_line
-from frcnn.extras import needing
+from frcnn.export.converting import converting
 from frcnn.model.faster_rcnn import FasterRcnn
-from frcnn.structures import Floats, Ints, Pixels
+from frcnn.utils.arrays import Floats, Ints, Pixels
+from frcnn.utils.extras import needing
+from frcnn.utils.processes import start_module
 from frcnn.weights.model_file import load_model, save_model
 
 
 def convert(model: FasterRcnn, folder: Path, scratch: Path) -> None:
-    save_model(model, file := scratch / "model.safetensors")
-    done = subprocess.run(
-        [sys.executable, "-P", "-m", __name__, file, folder, report := scratch / "error.txt"],
-        capture_output=True,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-    )
-    if done.returncode:
-        unknown = f"the converter to savedmodel ended with status {done.returncode}"
-        raise FrcnnError(report.read_text("utf-8") if report.exists() else unknown)
+    model_file = scratch / "model.safetensors"
+    error_file = scratch / "error.txt"
+    save_model(model, model_file)
+    with start_module(__name__, model_file, folder, error_file, stdout=DEVNULL, stderr=DEVNULL) as process:
+        status = process.wait()
+    if error_file.exists():
+        raise FrcnnError(error_file.read_text("utf-8"))
+    if status:
+        raise FrcnnError(f"the converter to savedmodel ended with status {status}")
 
 
 def load_savedmodel(folder: Path) -> Callable[[Pixels, float], tuple[Floats, Floats, Ints]]:
@@ -39,16 +40,15 @@ def load_savedmodel(folder: Path) -> Callable[[Pixels, float], tuple[Floats, Flo
     return detect
 
 
-def _main(file: Path, folder: Path, report: Path) -> None:
+def _main(model_file: Path, folder: Path, error_file: Path) -> None:
     try:
-        with needing("savedmodel", "exporting to savedmodel"):
-            from frcnn.export.to_savedmodel import write_savedmodel
+        with converting("savedmodel"):
+            with needing("savedmodel", "exporting to savedmodel"):
+                from frcnn.export.to_savedmodel import write_savedmodel
 
-        write_savedmodel(load_model(file), folder)
-    except Exception as error:  # each converter raises its own
-        about = "" if isinstance(error, FrcnnError) else "the model cannot be converted to savedmodel: "
-        report.write_text(about + first_line(error), "utf-8", "backslashreplace")
-        raise
+            write_savedmodel(load_model(model_file), folder)
+    except (FrcnnError, OSError, MemoryError) as error:
+        error_file.write_text(first_line(error), "utf-8", "backslashreplace")
 
 
 if __name__ == "__main__":

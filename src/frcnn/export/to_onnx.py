@@ -29,10 +29,13 @@ def framed(network: Any, spec: ModelSpec) -> Any:
     passes.NameFixPass()(model)
     optimizer.optimize(model)
     threshold = model.graph.inputs.pop()
-    threshold.name, threshold.const_value = MIN_SCORE, ir.tensor(np.float32(spec.confidence))
+    threshold.name = MIN_SCORE
+    threshold.const_value = ir.tensor(np.float32(spec.confidence))
     model.graph.register_initializer(threshold)
-    model.graph.name, model.ir_version = "frcnn", _IR_VERSION
-    model.producer_name, model.producer_version = "frcnn", __version__
+    model.graph.name = "frcnn"
+    model.ir_version = _IR_VERSION
+    model.producer_name = "frcnn"
+    model.producer_version = __version__
     model.metadata_props.update(description(spec))
     # The exporter notes each node's source file, which would tell the recipient about the owner's machine.
     passes.ClearMetadataAndDocStringPass()(model)
@@ -41,7 +44,9 @@ def framed(network: Any, spec: ModelSpec) -> Any:
 
 
 def _fill(hole: Any, graph: Any) -> None:
-    nodes, results, weights = list(graph), list(graph.outputs), list(graph.initializers.values())
+    nodes = list(graph)
+    results = list(graph.outputs)
+    weights = list(graph.initializers.values())
     ir.convenience.replace_all_uses_with(graph.inputs, hole.inputs)
     graph.outputs.clear()
     graph.initializers.clear()

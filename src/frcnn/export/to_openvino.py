@@ -17,7 +17,8 @@ _LAYERS = ("Convolution", "GroupConvolution", "MatMul")
 def write_openvino(onnx_model: Any, path: Path, float32: bool = False) -> None:
     """With `float32`, frcnn will not run its layers in bfloat16."""
     # Read as a constant, the lowest score would be copied into the loops, where frcnn could not change it.
-    min_score = opset13.constant(expose_min_score(onnx_model := deepcopy(onnx_model)), name=MIN_SCORE)
+    onnx_model = deepcopy(onnx_model)
+    min_score = opset13.constant(expose_min_score(onnx_model), name=MIN_SCORE)
     model = openvino.Core().read_model(onnx_model.SerializeToString())
     exposed = model.get_parameters()[-1]
     exposed.output(0).replace(min_score.output(0))
@@ -26,7 +27,9 @@ def write_openvino(onnx_model: Any, path: Path, float32: bool = False) -> None:
         _antialias(part)
         _keep_geometry_exact(part)
     notes = {entry.key: entry.value for entry in onnx_model.metadata_props}
-    for key, value in (notes | ({"precision": "float32"} if float32 else {})).items():
+    if float32:
+        notes["precision"] = "float32"
+    for key, value in notes.items():
         model.set_rt_info(value, ["frcnn", key])
     openvino.save_model(model, path, compress_to_fp16=False)
 
@@ -57,8 +60,5 @@ def _keep_geometry_exact(model: Any) -> None:
         node = waiting.pop()
         if node.get_type_name() not in _LAYERS and "precise_0" not in node.get_rt_info():
             node.get_rt_info()["precise_0"] = ""
-            waiting += (
-                []
-                if node.get_type_name() == "ShapeOf"
-                else [value.get_node() for value in node.input_values()]
-            )
+            if node.get_type_name() != "ShapeOf":
+                waiting += [value.get_node() for value in node.input_values()]

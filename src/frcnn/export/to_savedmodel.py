@@ -8,15 +8,16 @@ import tensorflow as tf
 from jax.experimental import jax2tf
 
 from frcnn.export.jax_network import network_function
+from frcnn.images.sizes import COARSEST_STRIDE
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.spec import ModelSpec
-from frcnn.structures import COARSEST_STRIDE
 
 jax.config.update("jax_traceback_in_locations_limit", 0)  # or the graph would hold paths of this machine
 
 
 def write_savedmodel(model: FasterRcnn, folder: Path) -> None:
-    spec, (function, weights) = model.spec, network_function(model)
+    spec = model.spec
+    function, weights = network_function(model)
     shapes = [None, f"{COARSEST_STRIDE} * rows, {COARSEST_STRIDE} * columns, 3", None, None]
     network = jax2tf.convert(
         function,
@@ -32,14 +33,9 @@ def write_savedmodel(model: FasterRcnn, folder: Path) -> None:
     def detect(image: Any, min_score: Any = None) -> dict[str, Any]:
         sides = tf.cast(tf.shape(image)[:2], tf.float64)
         size = _input_size(spec, sides)
-        fill = tf.constant(spec.padding, tf.float32)
-        pixels = (
-            tf.pad(
-                _resized(spec, image, size) - fill,
-                [[0, -size[0] % COARSEST_STRIDE], [0, -size[1] % COARSEST_STRIDE], [0, 0]],
-            )
-            + fill
-        )
+        fill = tf.constant(spec.resize_rule.padding, tf.float32)
+        margins = [[0, -size[0] % COARSEST_STRIDE], [0, -size[1] % COARSEST_STRIDE], [0, 0]]
+        pixels = tf.pad(_resized(spec, image, size) - fill, margins) + fill
         width_and_height = tf.cast(size[::-1], tf.float32)
         least = module.confidence if min_score is None else min_score
         *results, valid = network(list(module.weights), pixels, width_and_height, least)
@@ -54,7 +50,7 @@ def write_savedmodel(model: FasterRcnn, folder: Path) -> None:
 
 
 def _input_size(spec: ModelSpec, sides: Any) -> Any:
-    """As `ModelSpec.input_size`, for height and width."""
+    """As `ResizeRule.size`, for height and width."""
     if spec.resize == "stretch":
         return tf.constant([spec.image_size] * 2)
     short_side = spec.short_side or spec.image_size
@@ -66,9 +62,8 @@ def _resized(spec: ModelSpec, image: Any, size: Any) -> Any:
     if spec.resize == "torchvision":
         return tf.image.resize(image, size)
     if spec.resize == "stretch":
-        return tf.clip_by_value(
-            tf.round(_cubic(_cubic(tf.cast(image, tf.float32), size[0]), size[1])), 0, 255
-        )
+        stretched = _cubic(_cubic(tf.cast(image, tf.float32), size[0]), size[1])
+        return tf.clip_by_value(tf.round(stretched), 0, 255)
     for sides in ([tf.shape(image)[0], size[1]], size):  # Pillow rounds after each direction
         image = tf.floor(tf.image.resize(image, sides, antialias=True) + 0.5)
     return image
@@ -81,6 +76,5 @@ def _cubic(image: Any, count: Any) -> Any:
     taps = tf.floor(centres) + tf.range(-1.0, 3.0)
     gap = tf.abs(centres - taps)
     weights = tf.where(gap <= 1, (1.25 * gap - 2.25) * gap**2 + 1, -0.75 * (gap - 1) * (gap - 2) ** 2)
-    return tf.einsum(
-        "nt,ntwc->wnc", weights, tf.gather(image, tf.clip_by_value(tf.cast(taps, tf.int32), 0, rows - 1))
-    )
+    read = tf.gather(image, tf.clip_by_value(tf.cast(taps, tf.int32), 0, rows - 1))
+    return tf.einsum("nt,ntwc->wnc", weights, read)

@@ -2,25 +2,28 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from frcnn.config import DetectSettings
-from frcnn.data.images import load_fitted
+from frcnn.config import DetectOptions, declared
 from frcnn.errors import FrcnnError
+from frcnn.images.decoding import ImageLike, load_fitted
 from frcnn.inference.runtimes import OnnxRuntime, OpenVino
-from frcnn.inference.streaming import Outcome, Streamer, or_error
-from frcnn.structures import Found, ImageLike, Pixels, Request
-from frcnn.threads import map_ahead
+from frcnn.inference.streaming import Found, Outcome, Request, Streamer, or_error
+from frcnn.utils.arrays import Pixels
+from frcnn.utils.threads import map_ahead
 
 
 class ExportedPredictor(Streamer):
-    def __init__(self, runtime: OnnxRuntime | OpenVino) -> None:
-        self.runtime, self.spec = runtime, runtime.spec
+    def __init__(self, runtime: OnnxRuntime | OpenVino, path: Path) -> None:
+        self.runtime = runtime
+        self.path = path
+        self.spec = runtime.spec
 
     def _outcomes(self, images: Iterable[ImageLike | FrcnnError], request: Request) -> Iterator[Outcome]:
-        for name, default in vars(DetectSettings()).items():
-            if getattr(request.settings, name) != default:
+        for name, (_, option) in declared(DetectOptions).items():
+            if request.options.get(name) != option.default:
                 raise FrcnnError(f"{name} cannot be set for an exported model; name the model file")
         read = partial(or_error, self._read)
         # A tiled image is decoded only when its turn comes: one may fill most of the memory.
@@ -36,5 +39,5 @@ class ExportedPredictor(Streamer):
     def _read(self, source: ImageLike) -> tuple[Pixels, tuple[int, int]]:
         """The export would shrink the image too, but here a JPEG can be decoded small."""
         shrinks = self.spec.resize == "antialiased" and not self.spec.tile
-        image, size = load_fitted(source, self.spec.input_size if shrinks else None)
+        image, size = load_fitted(source, self.spec.resize_rule.size if shrinks else None)
         return np.asarray(image), size

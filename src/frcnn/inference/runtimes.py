@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from frcnn.errors import FrcnnError, first_line
-from frcnn.extras import needing
-from frcnn.structures import Floats, Ints, Pixels
-from frcnn.team.members import device_names
+from frcnn.runtime.distributed import device_names
+from frcnn.utils.arrays import Floats, Ints, Pixels
+from frcnn.utils.extras import needing
 from frcnn.weights.header import read_spec
 
 # An export holds its lowest score as a constant of this name, which is made an input here.

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from frcnn.console import counted, log
-from frcnn.data import files
+from frcnn.datasets import files
 from frcnn.errors import FrcnnError
+from frcnn.images.decoding import ImageLike
 from frcnn.inference import video
-from frcnn.structures import Frame, ImageLike
+from frcnn.inference.video import Frame
+from frcnn.utils.console import counted, log
 
 
 def as_list(source: object) -> Iterable[ImageLike]:
@@ -49,7 +50,11 @@ def expand(sources: Iterable[ImageLike]) -> Iterator[ImageLike]:
 
 def count_images(sources: Iterable[ImageLike]) -> int | None:
     """Images and frames, if that is known."""
-    counts = [video.frame_count(str(s)) if is_video(s) else int(not is_camera(s)) for s in sources]
+    counts = []
+    for source in sources:
+        if is_camera(source):
+            return None
+        counts.append(video.frame_count(str(source)) if is_video(source) else 1)
     return sum(counts) if all(counts) else None
 
 
@@ -86,7 +91,8 @@ def _matches(pattern: str) -> list[str]:
 
 def _in_folder(folder: str) -> list[str]:
     paths = list(files.walk(folder))
-    images, videos = list(filter(files.is_image, paths)), list(filter(is_video, paths))
+    images = list(filter(files.is_image, paths))
+    videos = list(filter(is_video, paths))
     if not images and not videos:
         raise FrcnnError(f"{folder}: there are no images or videos in this folder")
     if images and videos:  # a phone keeps a clip beside each photo

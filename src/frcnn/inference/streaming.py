@@ -1,24 +1,45 @@
 """What predicting is for any kind of model: results in order, errors in their place, frames stamped."""
 
 import os
+import weakref
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from frcnn.config import DetectSettings
-from frcnn.console import progress
-from frcnn.data.dataset import Sample
+import numpy as np
+from PIL import Image
+
+from frcnn.config import DetectOptions
+from frcnn.datasets.dataset import Sample
+from frcnn.detections import Detections
 from frcnn.errors import FrcnnError
-from frcnn.metrics.examination import Evidence, evidence_of
+from frcnn.images.decoding import ImageLike
+from frcnn.inference.video import Frame
+from frcnn.metrics.evaluation import Evidence, Trace, evidence_of
 from frcnn.model.spec import ModelSpec
-from frcnn.structures import Detections, Found, Frame, ImageLike, Request, Trace
-from frcnn.team.members import current_team
+from frcnn.runtime.distributed import SINGLE_PROCESS, ProcessGroup
+from frcnn.utils.arrays import Floats, Ints
+from frcnn.utils.console import progress
 
 # Scoring wants the whole precision-recall curve.
 _SCORING_CONFIDENCE = 0.005
+
+
+class Request(NamedTuple):
+    conf: float
+    options: DetectOptions
+    traced: bool = False
+
+
+class Found(NamedTuple):
+    boxes: Floats  # [N, 4], best first
+    scores: Floats  # [N]
+    labels: Ints  # [N]
+    trace: Trace | None
+
 
 Result = tuple[Detections, Trace | None]
 Outcome = tuple[Found, tuple[int, int]] | FrcnnError  # with the image's width and height
@@ -33,12 +54,13 @@ class Streamer(ABC):
         self,
         items: Iterable[Item],
         conf: float,
-        settings: DetectSettings,
+        options: DetectOptions,
         on_error: Callable[[FrcnnError], None] | None = None,
+        group: ProcessGroup = SINGLE_PROCESS,
     ) -> Iterator[Detections]:
         """One result an image, in order. An unreadable image raises, or is passed to `on_error`."""
-        work, team = partial(self._results, request=Request(conf, settings)), current_team.get()
-        results = team.mapped(work, list(items), self._block(settings)) if team.size > 1 else work(items)
+        work = partial(self._results, request=Request(conf, options))
+        results = group.map(work, list(items), self._block(options)) if group.world_size > 1 else work(items)
         for result in results:
             if not isinstance(result, FrcnnError):
                 yield result[0]
@@ -48,20 +70,27 @@ class Streamer(ABC):
                 raise result
 
     def for_scoring(
-        self, samples: list[Sample], settings: DetectSettings, traced: bool, enough: Callable[[], bool] = bool
+        self,
+        samples: list[Sample],
+        options: DetectOptions,
+        group: ProcessGroup,
+        traced: bool,
+        should_stop: Callable[[], bool] | None = None,
     ) -> Iterable[tuple[Detections, Evidence | None]]:
+        request = Request(_SCORING_CONFIDENCE, options, traced)
+
         def work(own: list[Sample]) -> Iterator[tuple[Detections, Evidence | None]]:
-            request = Request(_SCORING_CONFIDENCE, settings, traced)
-            for sample, result in zip(own, self._results([s.image for s in own], request), strict=True):
+            results = self._results([sample.image for sample in own], request)
+            for sample, result in zip(own, results, strict=True):
                 if isinstance(result, FrcnnError):
                     raise result
                 found, trace = result  # which is large, and so is reduced at once
                 yield found, evidence_of(sample, trace) if trace else None
 
-        results = current_team.get().mapped(work, samples, self._block(settings), enough)
+        results = group.map(work, samples, self._block(options), should_stop)
         return progress(results, total=len(samples), desc="Scoring")
 
-    def _block(self, settings: DetectSettings) -> int:
+    def _block(self, options: DetectOptions) -> int:
         """The images that a process takes at a time."""
         return 1
 
@@ -75,21 +104,26 @@ class Streamer(ABC):
         def images() -> Iterator[ImageLike | FrcnnError]:
             for item in items:
                 waiting.append(item)
-                yield item.picture if isinstance(item, Frame) else item
+                yield item.image if isinstance(item, Frame) else item
 
         for outcome in self._outcomes(images(), request):
             item = waiting.popleft()
             if isinstance(outcome, FrcnnError):
                 yield outcome
-            else:
-                found, size = outcome
-                yield _stamped(Detections(*found[:3], self.spec.classes, *size), item), found.trace
+                continue
+            found, (width, height) = outcome
+            detections = Detections(found.boxes, found.scores, found.labels, self.spec.classes, width, height)
+            yield _stamped(detections, item), found.trace
 
 
 def _stamped(found: Detections, item: Item) -> Detections:
     if isinstance(item, Frame):
-        return replace(found, image=item.video, frame=item.index, time=item.time, picture=item.picture)
-    return replace(found, image=str(item)) if isinstance(item, str | os.PathLike) else found
+        return replace(found, image=item.video, frame=item.index, time=item.time, picture=item.image)
+    if isinstance(item, str | os.PathLike):
+        return replace(found, image=str(item))
+    if isinstance(item, Image.Image | np.ndarray):
+        return replace(found, _in_memory=weakref.ref(item))
+    return found
 
 
 def or_error(read: Callable[[ImageLike], Read], source: ImageLike | FrcnnError) -> Read | FrcnnError:

@@ -4,6 +4,7 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from fractions import Fraction
 from itertools import chain, islice
 from pathlib import Path
@@ -13,8 +14,7 @@ from typing import Any
 from PIL import Image
 
 from frcnn.errors import FrcnnError, first_line
-from frcnn.extras import needing
-from frcnn.structures import Frame
+from frcnn.utils.extras import needing
 
 SUFFIXES = frozenset(
     f".{suffix}" for suffix in "3gp avi flv m2ts m4v mkv mov mp4 mpeg mpg mts ogv ts webm wmv".split()
@@ -26,6 +26,14 @@ _USUAL_RATE = 30
 _SECONDS_THAT_MAY_BE_MISSING = 1
 
 
+@dataclass(frozen=True)
+class Frame:
+    image: Image.Image
+    video: str  # the file or the camera
+    index: int
+    time: float  # in seconds since the first frame
+
+
 def library() -> Any:
     with needing("video", "video"):
         import av
@@ -34,7 +42,8 @@ def library() -> Any:
 
 def read_file(path: str) -> Iterator[Frame]:
     with _opened(path) as container:
-        stream, time = container.streams.video[0], None
+        stream = container.streams.video[0]
+        time = None
         stream.codec_context.thread_type = "AUTO"
         for frame in _frames(container, path):
             yield frame
@@ -42,10 +51,8 @@ def read_file(path: str) -> Iterator[Frame]:
         if time is None:
             raise ValueError("it has no frames")
         stated = float((stream.duration or 0) * stream.time_base)
-        if (
-            stated - time > max(_SECONDS_THAT_MAY_BE_MISSING, 0.1 * stated)
-            and frame.index + 1 < stream.frames
-        ):
+        ends_early = stated - time > max(_SECONDS_THAT_MAY_BE_MISSING, 0.1 * stated)
+        if ends_early and frame.index + 1 < stream.frames:
             raise ValueError(f"it is cut off after {time:.1f} of its {stated:.1f} s")
 
 
@@ -62,7 +69,8 @@ def frame_count(path: str) -> int:
 def read_camera(name: str) -> Iterator[Frame]:
     """The latest frame each time, so that a slow model skips frames and does not fall behind."""
     latest: deque[Frame | Exception | None] = deque(maxlen=1)
-    changed, wanted = Condition(), True
+    changed = Condition()
+    wanted = True
 
     def offer(item: Frame | Exception | None) -> None:
         with changed:
@@ -117,18 +125,17 @@ def _camera_address(name: str) -> tuple[str, str, str, dict[str, str]]:
 
 def _frames(container: Any, name: str) -> Iterator[Frame]:
     """As a player shows them: upright, with square pixels, and timed from the first."""
-    stream, first = container.streams.video[0], None
-    rate, aspect = stream.guessed_rate or _USUAL_RATE, stream.sample_aspect_ratio or 1
+    stream = container.streams.video[0]
+    first = None
+    rate = stream.guessed_rate or _USUAL_RATE
+    aspect = stream.sample_aspect_ratio or 1
     for index, frame in enumerate(container.decode(stream)):
         time = float(index / rate) if frame.time is None else frame.time
         first = time if first is None else first
-        picture = Image.fromarray(frame.to_ndarray(width=round(frame.width * aspect), format="rgb24"))
-        yield Frame(
-            picture.rotate(frame.rotation, expand=True) if frame.rotation else picture,
-            name,
-            index,
-            time - first,
-        )
+        image = Image.fromarray(frame.to_ndarray(width=round(frame.width * aspect), format="rgb24"))
+        if frame.rotation:
+            image = image.rotate(frame.rotation, expand=True)
+        yield Frame(image, name, index, time - first)
 
 
 @contextmanager
@@ -140,7 +147,7 @@ def _opened(path: str) -> Iterator[Any]:
         library().open(file, container_options=options) as container,
     ):
         if not container.streams.video:
-            raise ValueError("it has no picture")
+            raise ValueError("it has no video stream")
         yield container
 
 
@@ -154,23 +161,28 @@ def _naming(name: object, action: str) -> Iterator[None]:
         ) from None
 
 
-def write_file(path: Path, pictures: Iterable[tuple[Image.Image, float]]) -> None:
-    """H.264 in MP4, each picture at its time in seconds. If `pictures` raises, those so far are kept."""
-    av, rest = library(), iter(pictures)
+def write_file(path: Path, images: Iterable[tuple[Image.Image, float]]) -> None:
+    """H.264 in MP4, each image at its time in seconds. If `images` raises, those so far are kept."""
+    av = library()
+    rest = iter(images)
     head = list(islice(rest, 1))
     with av.open(str(path.absolute()), "w", "mp4", options={"movflags": "faststart"}) as container:
         # Without B-frames, so that uneven times keep their order.
         stream = container.add_stream("libx264", _USUAL_RATE, {"preset": "veryfast", "crf": "21", "bf": "0"})
         width, height = (side + side % 2 for side in head[0][0].size)  # the colours are stored at half size
         codec = stream.codec_context
-        codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"
+        codec.width = width
+        codec.height = height
+        codec.pix_fmt = "yuv420p"
         stream.time_base = codec.time_base = _CLOCK
         codec.colorspace = av.video.reformatter.Colorspace.ITU601  # what the conversion uses
         tick = -1
         try:
-            for picture, time in chain(head, rest):
-                frame, tick = av.VideoFrame.from_image(picture), max(tick + 1, round(time / _CLOCK))
-                frame.pts, frame.time_base = tick, _CLOCK
+            for image, time in chain(head, rest):
+                frame = av.VideoFrame.from_image(image)
+                tick = max(tick + 1, round(time / _CLOCK))
+                frame.pts = tick
+                frame.time_base = _CLOCK
                 container.mux(stream.encode(frame))
         finally:
             container.mux(stream.encode())

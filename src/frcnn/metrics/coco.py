@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from frcnn.data.dataset import Kind, Sample
-from frcnn.structures import Detections, Floats
+from frcnn.datasets.dataset import Kind, Sample
+from frcnn.detections import Detections
+from frcnn.utils.arrays import Floats
 
 
 class CocoCurves(NamedTuple):
@@ -28,7 +29,8 @@ def evaluate(samples: list[Sample], found: list[Detections], class_count: int) -
             {"images": images, "categories": categories, "annotations": entries}, print_function=_silent
         )
 
-    truths, results = [], []
+    truths = []
+    results = []
     for image, (sample, detections) in enumerate(zip(samples, found, strict=True)):
         # The evaluator ignores an object whose area is in no size range, yet matches it like any other.
         areas = np.where(sample.kinds == Kind.DIFFICULT, -1, sample.areas).tolist()

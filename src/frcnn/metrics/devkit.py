@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from frcnn.data import files
+from frcnn.datasets import files
+from frcnn.detections import Detections
 from frcnn.errors import FrcnnError
-from frcnn.structures import Detections
 
 
 def devkit_files(folder: Path, split: str, classes: list[str]) -> list[Path]:

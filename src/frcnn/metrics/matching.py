@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from frcnn.data.dataset import Kind, Sample
-from frcnn.metrics.overlaps import Doubles, Pairs, box_areas, touching
-from frcnn.structures import Bools, Detections, Floats, Ints
+from frcnn.datasets.dataset import Kind, Sample
+from frcnn.detections import Detections
+from frcnn.metrics.overlaps import Pairs, box_areas, touching
+from frcnn.utils.arrays import Bools, Doubles, Floats, Ints
 
-HIT_IOU, NEAR_IOU = 0.5, 0.1
+HIT_IOU = 0.5
+NEAR_IOU = 0.1
 CONFIDENCES = np.arange(1, 200) / 200
 # A default outside these would rest on a handful of odd scores.
 _USABLE_CONFIDENCES = (0.05, 0.95)
@@ -86,9 +88,11 @@ class Matching:
 
 
 def match(samples: list[Sample], found: list[Detections], class_count: int) -> Matching:
-    kinds, scores = np.concatenate([s.kinds for s in samples]), np.concatenate([d.scores for d in found])
+    kinds = np.concatenate([s.kinds for s in samples])
+    scores = np.concatenate([d.scores for d in found])
     objects = _joined(samples)._replace(areas=np.concatenate([s.areas for s in samples]).astype(float))
-    objects, detections = objects._replace(counted=kinds == Kind.PLAIN), _joined(found)
+    objects = objects._replace(counted=kinds == Kind.PLAIN)
+    detections = _joined(found)
     first_rows = [np.cumsum([0, *(len(part.boxes) for part in parts)]) for parts in (found, samples)]
     by_image = []
     for sample, own, first_detection, first_object in zip(samples, found, *first_rows, strict=False):
@@ -99,7 +103,8 @@ def match(samples: list[Sample], found: list[Detections], class_count: int) -> M
     pairs = Pairs(*map(np.concatenate, zip(*by_image, strict=True)))
     pairs = pairs.where(np.lexsort((-pairs.iou, pairs.first, -scores[pairs.first])))
 
-    alike, kind = detections.labels[pairs.first] == objects.labels[pairs.second], kinds[pairs.second]
+    alike = detections.labels[pairs.first] == objects.labels[pairs.second]
+    kind = kinds[pairs.second]
     reaches = alike & (np.where(kind == Kind.CROWD, pairs.inside, pairs.iou) >= HIT_IOU)
     hits = pair_off(pairs.where(reaches & (kind == Kind.PLAIN)), len(scores))
     detections.counted[pairs.first[reaches & (kind != Kind.PLAIN)]] = False
@@ -123,5 +128,6 @@ def pair_off(pairs: Pairs, count: int) -> Ints:
 
 def _joined(parts: list[Sample] | list[Detections]) -> Boxes:
     images = np.repeat(np.arange(len(parts)), [len(part.boxes) for part in parts])
-    boxes, labels = np.concatenate([p.boxes for p in parts]), np.concatenate([p.labels for p in parts])
+    boxes = np.concatenate([p.boxes for p in parts])
+    labels = np.concatenate([p.labels for p in parts])
     return Boxes(images, boxes, labels, box_areas(boxes), np.ones(len(boxes), bool))

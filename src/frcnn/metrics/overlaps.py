@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from frcnn.structures import Floats, Ints
+from frcnn.utils.arrays import Doubles, Floats, Ints
 
 _BLOCK = 128
-Doubles = NDArray[np.float64]
 
 
 class Pairs(NamedTuple):
@@ -33,7 +32,8 @@ def touching(first: Floats, second: Floats) -> Pairs:
     for start in range(0, len(order), _BLOCK):
         block = order[start : start + _BLOCK]
         near = np.flatnonzero((first[:, 3] > second[block, 1].min()) & (first[:, 1] < second[block, 3].max()))
-        (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = first[near].T[..., None], second[block].T
+        ax1, ay1, ax2, ay2 = first[near].T[..., None]
+        bx1, by1, bx2, by2 = second[block].T
         rows, columns = np.nonzero((ax1 < bx2) & (bx1 < ax2) & (ay1 < by2) & (by1 < ay2))
         parts.append((near[rows], block[columns]))
     rows, columns = map(np.concatenate, zip(*parts, strict=True))

@@ -4,24 +4,24 @@ import math
 import os
 from collections import defaultdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from frcnn.config import ScoreSettings
-from frcnn.data import files
-from frcnn.data.cleaning import class_name
-from frcnn.data.dataset import Dataset, Sample
-from frcnn.data.discovery import load_dataset
-from frcnn.data.formats import coco
-from frcnn.data.formats.parsing import read_json, reading
-from frcnn.data.formats.record import COLUMNS, Record
+from frcnn.config import ScoreOptions, checked, lists_options
+from frcnn.datasets import files
+from frcnn.datasets.dataset import Dataset, Sample
+from frcnn.datasets.discovery import load_dataset
+from frcnn.datasets.fixing import class_name
+from frcnn.datasets.formats import coco
+from frcnn.datasets.formats.parsing import read_json, reading
+from frcnn.datasets.formats.record import COLUMNS, Record
+from frcnn.detections import Detections
 from frcnn.errors import FrcnnError
 from frcnn.metrics.scores import Scores, score
-from frcnn.structures import Detections
 
 
-class _Truth(NamedTuple):
+class _GroundTruth(NamedTuple):
     split: str
     samples: list[Sample]
     classes: list[str]
@@ -30,16 +30,25 @@ class _Truth(NamedTuple):
     class_places: dict[str, int]
 
 
-def score_results(results: str | Path, data: str | Path, **settings: Any) -> Scores:
-    """Takes `split` and `iou`. COCO labels are used as written, and their images are not needed."""
-    chosen = ScoreSettings.from_keywords(settings)
+@lists_options(ScoreOptions)
+def score_results(results: str | Path, data: str | Path, **options: Unpack[ScoreOptions]) -> Scores:
+    """Scores another detector's results. COCO labels are used as written, and their images are not needed.
+
+    Args:
+        results: A JSON list of `image_id`, `category_id`, `bbox` and `score`.
+        data: A dataset, as for `Detector.val`.
+
+    Example:
+        print(frcnn.score_results("results.json", "annotations.json").AP)
+    """
+    chosen = checked(ScoreOptions, options)
     path = str(results)
     entries = read_json(path)
     if not isinstance(entries, list):
         raise FrcnnError(
             f"{path}: not a COCO results file, which is a list of image_id, category_id, bbox, score"
         )
-    truth = _coco_truth(str(data), chosen.split) or _dataset_truth(load_dataset(data), chosen.split)
+    truth = _coco_truth(str(data), chosen["split"]) or _dataset_truth(load_dataset(data), chosen["split"])
 
     rows = defaultdict(list)
     with reading(path):
@@ -56,7 +65,7 @@ def score_results(results: str | Path, data: str | Path, **settings: Any) -> Sco
                 raise ValueError(f"entry {number}: the bbox must be four numbers, and the score one")
             rows[image].append((*values, label))
     found = [_detections(rows[place], sample, truth.classes) for place, sample in enumerate(truth.samples)]
-    return score(truth.samples, found, truth.classes, truth.split, chosen.iou)
+    return score(truth.samples, found, truth.classes, truth.split, chosen["iou"])
 
 
 def _detections(rows: list[tuple[float, ...]], sample: Sample, classes: list[str]) -> Detections:
@@ -67,7 +76,7 @@ def _detections(rows: list[tuple[float, ...]], sample: Sample, classes: list[str
     )
 
 
-def _coco_truth(data: str, wanted: str | None) -> _Truth | None:
+def _coco_truth(data: str, wanted: str | None) -> _GroundTruth | None:
     paths = files.walk(data) if os.path.isdir(data) else [data]
     labelled = [coco.read(path) for path in paths if files.suffix_of(path) == ".json"]
     by_split: dict[str, coco.CocoFile] = {}
@@ -83,16 +92,17 @@ def _coco_truth(data: str, wanted: str | None) -> _Truth | None:
 
     # pycocotools breaks ties between scores by the order of the image ids.
     ids = {name: sorted(file.images, key=lambda i: (len(i), i)) for name, file in by_split.items()}
-    classes = list(
-        dict.fromkeys(class_name(n) for file in by_split.values() for n in file.categories.values())
-    )
+    names = (name for file in by_split.values() for name in file.categories.values())
+    classes = list(dict.fromkeys(map(class_name, names)))
     places = {name: place for place, name in enumerate(classes)}
     splits = {
         name: [_as_written(file.images[i], places) for i in ids[name]] for name, file in by_split.items()
     }
     split, samples = Dataset(data, "coco", classes, splits).split_to_score(wanted)
     categories = {key: places[class_name(name)] for key, name in by_split[split].categories.items()}
-    return _Truth(split, samples, classes, {key: place for place, key in enumerate(ids[split])}, categories)
+    return _GroundTruth(
+        split, samples, classes, {key: place for place, key in enumerate(ids[split])}, categories
+    )
 
 
 def _as_written(record: Record, places: dict[str, int]) -> Sample:
@@ -102,7 +112,7 @@ def _as_written(record: Record, places: dict[str, int]) -> Sample:
     return Sample(record.image, 0, 0, rows[:, :4], labels, rows[:, 4].astype(np.uint8), areas)
 
 
-def _dataset_truth(dataset: Dataset, wanted: str | None) -> _Truth:
+def _dataset_truth(dataset: Dataset, wanted: str | None) -> _GroundTruth:
     """Other formats have no ids: an image goes by its name or stem, a class by its name or number."""
     split, samples = dataset.split_to_score(wanted)
     claims = defaultdict(set)
@@ -113,4 +123,4 @@ def _dataset_truth(dataset: Dataset, wanted: str | None) -> _Truth:
     images = {key: places.pop() for key, places in claims.items() if len(places) == 1}
     classes = {str(place): place for place in range(len(dataset.classes))}
     classes |= {name: place for place, name in enumerate(dataset.classes)}
-    return _Truth(split, samples, dataset.classes, images, classes)
+    return _GroundTruth(split, samples, dataset.classes, images, classes)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from frcnn.console import counted, table
-from frcnn.data.dataset import Sample
+from frcnn.datasets.dataset import Sample
+from frcnn.detections import Detections
 from frcnn.metrics import coco, voc
-from frcnn.structures import Detections
+from frcnn.utils.console import counted, table
 
 
 @dataclass(frozen=True)

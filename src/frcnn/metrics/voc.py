@@ -7,9 +7,10 @@ the devkit's.
 import numpy as np
 from numpy.typing import NDArray
 
-from frcnn.data.dataset import Kind, Sample
+from frcnn.datasets.dataset import Kind, Sample
+from frcnn.detections import Detections
 from frcnn.metrics.overlaps import touching
-from frcnn.structures import Bools, Detections
+from frcnn.utils.arrays import Bools
 
 
 def evaluate(
@@ -20,7 +21,8 @@ def evaluate(
     hits, counts = (np.concatenate(column) for column in zip(*outcomes, strict=True))
     order = np.argsort(-np.concatenate([detections.scores for detections in found]), kind="stable")
     order = order[counts[order]]
-    hits, labels = hits[order], np.concatenate([detections.labels for detections in found])[order]
+    hits = hits[order]
+    labels = np.concatenate([detections.labels for detections in found])[order]
     return np.array(
         [
             _average_precisions(hits[labels == label], objects) if objects else (-1, -1)

@@ -25,8 +25,9 @@ class Pyramid(nn.Module):
 
     def __init__(self, in_channels: Sequence[int], spec: ModelSpec) -> None:
         super().__init__()
-        channels, norms = spec.channels, spec.pyramid_norms
-        # Backbones differ a hundredfold in the scale of their maps; a norm lets one rate suit them all.
+        channels = spec.channels
+        norms = spec.pyramid_norms
+        # Backbones differ a hundredfold in the scale of their maps; batch norm evens that out.
         self.lateral = nn.ModuleList(
             convolution(count, channels, 1, norms != "none") for count in in_channels
         )

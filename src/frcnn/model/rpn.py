@@ -1,4 +1,4 @@
-"""The first stage: scores and moves every anchor, and proposes the best as regions."""
+"""The first stage: scores and moves every anchor, and proposes the best as RoIs."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,11 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from frcnn.model.loss_config import LossConfig
+from frcnn.model.losses import Losses, box_loss, class_loss
+from frcnn.model.predictions import Candidates, Predictions, Proposals
 from frcnn.model.spec import ModelSpec
 from frcnn.ops.anchors import AnchorGrid, anchor_grid
 from frcnn.ops.boxes import BoxCoder, clip, has_area, take
 from frcnn.ops.cells import cell_table, neighbours
+from frcnn.ops.matching import Targets, match_anchors, match_boxes
 from frcnn.ops.nms import nms
+from frcnn.ops.sampling import Sampled, sample
 
 
 class AnchorOutputs(NamedTuple):
@@ -21,13 +26,8 @@ class AnchorOutputs(NamedTuple):
     grids: list[AnchorGrid]  # the same anchors, map by map
 
 
-class Proposals(NamedTuple):
-    boxes: Tensor  # [B, R, 4], best first
-    scores: Tensor  # [B, R]
-    valid: Tensor  # [B, R] bool
-
-
 class Rpn(nn.Module):
+    loss_names = ("rpn_class", "rpn_box")
     anchor_shapes: Tensor  # [maps, anchors a cell, 2]
 
     def __init__(self, spec: ModelSpec) -> None:
@@ -59,8 +59,10 @@ class Rpn(nn.Module):
 
         The loss reads few anchors, so its backward pass need only run on the patches around them.
         """
-        maps, per_cell = self._with_extra_map(maps), self.anchor_shapes.shape[1]
-        table, around = cell_table(maps), neighbours(maps)
+        maps = self._with_extra_map(maps)
+        per_cell = self.anchor_shapes.shape[1]
+        table = cell_table(maps)
+        around = neighbours(maps)
 
         def hidden(cells: Tensor, layers: list[nn.Conv2d]) -> Tensor:  # [B, N] -> [B, N, C]
             if not layers:
@@ -70,9 +72,8 @@ class Rpn(nn.Module):
             return _applied(layers[-1], inputs.view(*cells.shape, -1)).relu()
 
         convolutions = [layer for layer in self.hidden if isinstance(layer, nn.Conv2d)]
-        outputs = (
-            _applied(self.output, hidden(places // per_cell, convolutions)).float().unflatten(2, (-1, 5))
-        )
+        cells = hidden(places // per_cell, convolutions)
+        outputs = _applied(self.output, cells).float().unflatten(2, (-1, 5))
         outputs = outputs.gather(2, (places % per_cell)[..., None, None].expand(-1, -1, 1, 5))[:, :, 0]
         return outputs[..., 0], outputs[..., 1:]
 
@@ -82,16 +83,16 @@ class Rpn(nn.Module):
     def propose(
         self, outputs: AnchorOutputs, sizes: Tensor, count: int, candidates: int | None, nms_iou: float | None
     ) -> Proposals:
-        """The best `count` regions, by NMS or, without `nms_iou`, by score alone. No gradient flows."""
-        logits, deltas, anchors, levels = (
-            outputs.logits.detach(),
-            outputs.deltas.detach(),
-            outputs.anchors,
-            None,
-        )
+        """The best `count` boxes, by NMS or, without `nms_iou`, by score alone. No gradient flows."""
+        logits = outputs.logits.detach()
+        deltas = outputs.deltas.detach()
+        anchors = outputs.anchors
+        levels = None
         if candidates is not None:
             places, levels = _best_of_each_map(logits, outputs.grids, candidates)
-            logits, deltas, anchors = take(logits, places), take(deltas, places), anchors[places]
+            logits = take(logits, places)
+            deltas = take(deltas, places)
+            anchors = anchors[places]
         boxes = clip(self.coder.decode(deltas, anchors), sizes)
         scores = logits.sigmoid()
         valid = has_area(boxes) & (scores >= self.spec.min_proposal_score)
@@ -101,6 +102,39 @@ class Rpn(nn.Module):
         else:
             places, valid = nms(boxes, logits, valid, nms_iou, count, levels)
         return Proposals(take(boxes, places), take(scores, places), valid)
+
+    def detect(self, outputs: AnchorOutputs, sizes: Tensor, min_score: float, nms_iou: float) -> Predictions:
+        """For a model without a second stage: the proposals are the result, and all of class 0."""
+        boxes, scores, valid = self.propose(outputs, sizes, self.spec.max_detections, None, nms_iou)
+        candidates = Candidates(boxes, valid, boxes[:, :, None], scores[..., None])
+        labels = torch.zeros_like(valid).long()
+        return Predictions(boxes, scores, labels, valid & (scores >= min_score), candidates)
+
+    def losses(
+        self, maps: Sequence[Tensor], outputs: AnchorOutputs, targets: Targets, config: LossConfig
+    ) -> Losses:
+        overlaps = match_anchors(outputs.grids, targets)
+        positive = overlaps.positive(config.positive_iou)
+        negative = overlaps.negative(config.negative_iou)
+        if config.anchors:
+            sampled = sample(positive, negative, config.anchors, positive_share=0.5)
+            logits, deltas = self.at(maps, sampled.places)
+        else:
+            every = torch.arange(len(outputs.anchors), device=positive.device).expand_as(positive)
+            sampled = Sampled(every, positive, positive | negative)
+            logits, deltas = outputs.logits, outputs.deltas
+        errors = F.binary_cross_entropy_with_logits(logits, sampled.positive.float(), reduction="none")
+
+        anchors = outputs.anchors[sampled.places]  # [B, S, 4]
+        _, rows = match_boxes(anchors, targets)
+        wanted = self.coder.encode(take(targets.boxes, rows), anchors)
+        moved = sampled
+        if config.moves_undecided:
+            moved = sampled._replace(positive=take(overlaps.positive(config.negative_iou), sampled.places))
+        return {
+            "rpn_class": class_loss(errors, sampled),
+            "rpn_box": box_loss(deltas, wanted, moved, config, config.rpn_box_beta),
+        }
 
 
 def _applied(layer: nn.Conv2d, patches: Tensor) -> Tensor:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from frcnn.data.tiling import Tiling
-from frcnn.structures import PADDING_GREY, fitted_size
+from frcnn.images.resizing import ResizeMethod, ResizeRule
+from frcnn.images.tiling import Tiling
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +17,7 @@ class ModelSpec:
     # Preprocessing
     image_size: int = 0  # the long side is resized to this
     short_side: int | None = None  # or less, where the short side would exceed this
-    resize: Literal["antialiased", "torchvision", "stretch"] = "antialiased"
+    resize: ResizeMethod = "antialiased"
     tile: int | None = None  # if set, images are cut into tiles of this side, and each is resized like that
     largest_object: float | None = None  # a long side in resized pixels, which tiles overlap by
     pixel_mean: list[float] = field(default_factory=list)  # RGB, on a scale of 0 to 1
@@ -65,16 +65,8 @@ class ModelSpec:
         return Tiling(tile, self.image_size, largest_object) if tile else None
 
     @property
-    def padding(self) -> list[float]:
-        """RGB. torchvision pads with zero after normalising."""
-        return (
-            [255 * mean for mean in self.pixel_mean] if self.resize == "torchvision" else [PADDING_GREY] * 3
-        )
-
-    def input_size(self, width: int, height: int) -> tuple[int, int]:
-        """The width and height that an image is resized to."""
-        if self.resize == "stretch":
-            return self.image_size, self.image_size
-        return fitted_size(
-            width, height, self.image_size, self.short_side, floor=self.resize == "torchvision"
-        )
+    def resize_rule(self) -> ResizeRule:
+        if self.resize == "torchvision":  # it pads with zero after normalising
+            padding = tuple(255 * mean for mean in self.pixel_mean)
+            return ResizeRule(self.image_size, self.short_side, self.resize, padding)
+        return ResizeRule(self.image_size, self.short_side, self.resize)

@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from frcnn.model.backbone import create_timm_model
+from frcnn.model.timm_models import Pretrained, create_timm_model
 
 _PROBE_SIDE = 64
 
 
 class TappedBackbone(nn.Module):
-    def __init__(self, name: str, taps: Sequence[str], pretrained: bool | Path = False) -> None:
+    def __init__(self, name: str, taps: Sequence[str], pretrained: Pretrained | None = None) -> None:
         super().__init__()
         layers = dict(_chain(create_timm_model(name, pretrained)))
         self.taps = [list(layers).index(tap) for tap in taps]

@@ -75,5 +75,6 @@ class BoxCoder:
         )
 
     def _point_and_size(self, boxes: Tensor) -> tuple[Tensor, Tensor]:
-        corner, size = boxes[..., :2], boxes[..., 2:] - boxes[..., :2]
+        corner = boxes[..., :2]
+        size = boxes[..., 2:] - boxes[..., :2]
         return corner if self.shifts_corner else corner + size / 2, size.clamp(min=MIN_SIDE)

@@ -15,7 +15,8 @@ def cell_table(maps: Sequence[Tensor]) -> Tensor:
 
 def neighbours(maps: Sequence[Tensor]) -> Tensor:
     """[cells, 3, 3]: the table's rows around each cell, and its own; negative beyond a map's edge."""
-    start, parts = 0, []
+    start = 0
+    parts = []
     for level in maps:
         height, width = level.shape[2:]
         rows = torch.arange(start, start + height * width, device=level.device).view(height, width)
@@ -45,6 +46,7 @@ class _HostSums(torch.autograd.Function):
         rows, weights = ctx.saved_tensors
         by_row, order = rows.flatten().sort(stable=True)
         starts = torch.searchsorted(by_row, torch.arange(ctx.length, dtype=rows.dtype))
-        readers, weights = order // rows.shape[1], weights.flatten().gather(0, order)
+        readers = order // rows.shape[1]
+        weights = weights.flatten().gather(0, order)
         sums = F.embedding_bag(readers, gradient.contiguous(), starts, mode="sum", per_sample_weights=weights)
         return sums, None, None

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from frcnn.structures import Floats, Ints
+from frcnn.utils.arrays import Floats, Ints
 
 
 def close_pairs(boxes: Floats, least_iou: float, most: int) -> tuple[Ints, Ints] | None:
@@ -16,7 +16,8 @@ def close_pairs(boxes: Floats, least_iou: float, most: int) -> tuple[Ints, Ints]
     x, y, right, bottom = (boxes.astype(float) - np.tile(boxes[:, :2].min(0), 2)).T
     slack = 1.001 - least_iou
     across, down = slack * (right - x), slack * (bottom - y)
-    band, length = max(float(np.median(down)), 1e-3), right.max() * 2 + 1
+    band = max(float(np.median(down)), 1e-3)
+    length = right.max() * 2 + 1
     first, last = (np.clip(end, 0, y.max()) // band for end in (y - down / least_iou, y + down))
     if (last - first).sum() > most:
         return None

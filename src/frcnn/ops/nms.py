@@ -5,9 +5,9 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from frcnn.console import log
 from frcnn.errors import first_line
 from frcnn.ops.nms_host import nms_on_host
+from frcnn.utils.console import log
 
 
 def nms(

@@ -15,8 +15,14 @@ BLOCK = 64
 def _suppresses(boxes, groups, rivals, own, threshold):
     """[rivals, own] int32: 1 where the two are of one group and overlap too much."""
     a, b = boxes + 4 * rivals[:, None], boxes + 4 * own[None, :]
-    ax1, ay1, ax2, ay2 = tl.load(a), tl.load(a + 1), tl.load(a + 2), tl.load(a + 3)
-    bx1, by1, bx2, by2 = tl.load(b), tl.load(b + 1), tl.load(b + 2), tl.load(b + 3)
+    ax1 = tl.load(a)
+    ay1 = tl.load(a + 1)
+    ax2 = tl.load(a + 2)
+    ay2 = tl.load(a + 3)
+    bx1 = tl.load(b)
+    by1 = tl.load(b + 1)
+    bx2 = tl.load(b + 2)
+    by2 = tl.load(b + 3)
     width = tl.maximum(tl.minimum(ax2, bx2) - tl.maximum(ax1, bx1), 0.0)
     height = tl.maximum(tl.minimum(ay2, by2) - tl.maximum(ay1, by1), 0.0)
     shared = width * height
@@ -30,8 +36,10 @@ def greedy_kernel(boxes, groups, counts, places, kept, length, threshold, limit,
     """One program an image. It settles its candidates, which come best first, a block at a time."""
     image = tl.program_id(0)
     count = tl.load(counts + image).to(tl.int32)
-    boxes, groups = boxes + 4 * image * length, groups + image * length
-    places, kept = places + image * limit, kept + image * limit
+    boxes = boxes + 4 * image * length
+    groups = groups + image * length
+    places = places + image * limit
+    kept = kept + image * limit
     lane = tl.arange(0, BLOCK)
     start = tl.zeros([], tl.int32)
     filled = tl.zeros([], tl.int32)
@@ -67,7 +75,8 @@ def nms_on_device(
     batch, length = valid.shape
     order = torch.where(valid, scores, -torch.inf).argsort(dim=1, descending=True, stable=True)
     ranked = (take(part, order).contiguous() for part in (boxes, groups))
-    places, kept = order.new_zeros(batch, limit), valid.new_zeros(batch, limit)
+    places = order.new_zeros(batch, limit)
+    kept = valid.new_zeros(batch, limit)
     with torch.cuda.device_of(boxes):
         greedy_kernel[(batch,)](
             *ranked, valid.sum(1), places, kept, length, threshold, limit, BLOCK=BLOCK, num_warps=8

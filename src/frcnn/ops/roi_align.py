@@ -40,14 +40,16 @@ def roi_align(
     def per_box(values: Sequence[int]) -> Tensor:  # [B, R, 1, 1]; a lookup tensor would be a copy to wait for
         return torch.stack([(level == place) * value for place, value in enumerate(values)]).sum(0)
 
-    heights, widths = [m.shape[2] for m in maps], [m.shape[3] for m in maps]
+    heights = [m.shape[2] for m in maps]
+    widths = [m.shape[3] for m in maps]
     starts = [sum(m.shape[2] * m.shape[3] for m in maps[:place]) for place in range(len(maps))]
     image_start = torch.arange(batch, device=boxes.device).view(-1, 1, 1, 1) * table.shape[1]
     width = per_box(widths)
 
     x1, y1, x2, y2 = (boxes[..., None] / per_box(strides) - 0.5 * aligned).split(1, dim=2)
     if not aligned:  # that older form also takes at least one cell
-        x2, y2 = torch.maximum(x2, x1 + 1), torch.maximum(y2, y1 + 1)
+        x2 = torch.maximum(x2, x1 + 1)
+        y2 = torch.maximum(y2, y1 + 1)
     columns, column_weights = _taps(x1, x2, width, bins)
     rows, row_weights = _taps(y1, y2, per_box(heights), bins)
     row_starts = image_start + per_box(starts) + rows * width

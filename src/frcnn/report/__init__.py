@@ -1,1 +1,1 @@
-"""Pictures and summaries for people to look at."""
+"""Pages, images and summaries for people to look at."""

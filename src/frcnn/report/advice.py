@@ -4,25 +4,25 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from frcnn.console import counted
 from frcnn.metrics.diagnosis import Miss
 from frcnn.metrics.overlaps import box_areas
 from frcnn.report.cases import Case
-from frcnn.report.subject import Subject
+from frcnn.report.report_data import ReportData
 from frcnn.report.tables import Counts
+from frcnn.utils.console import counted
 
 _ENOUGH = 10  # cases, for a share of them to mean something
 _TINY_SIDE = 20  # in the network's pixels
-_SURE = 0.9
+_CONFIDENT = 0.9
 
 
-def advise(subject: Subject, counts: Counts, mistakes: list[Case]) -> list[str]:
+def advise(report: ReportData, counts: Counts, mistakes: list[Case]) -> list[str]:
     sentences = [
-        *_on_training(subject),
-        *_on_size(subject),
-        *_on_classes(subject, counts),
-        *_on_misses(subject, counts),
-        *_on_labels(subject, mistakes),
+        *_on_training(report),
+        *_on_size(report),
+        *_on_classes(report, counts),
+        *_on_misses(report, counts),
+        *_on_labels(report, mistakes),
     ]
     if counts.total.objects < 100:
         sentences.append(
@@ -32,14 +32,15 @@ def advise(subject: Subject, counts: Counts, mistakes: list[Case]) -> list[str]:
     return sentences
 
 
-def _on_training(subject: Subject) -> Iterator[str]:
-    if not subject.run:
+def _on_training(report: ReportData) -> Iterator[str]:
+    if not report.run:
         return
-    history = subject.run.history
+    history = report.run.history
     epochs, aps = (history[name][np.isfinite(history["AP"])] for name in ("epoch", "AP"))
     if len(aps) < 3:
         return
-    earlier, peak = int(np.abs(epochs[:-1] - 0.7 * epochs[-1]).argmin()), int(aps.argmax())
+    earlier = int(np.abs(epochs[:-1] - 0.7 * epochs[-1]).argmin())
+    peak = int(aps.argmax())
     if aps[-1] < aps[peak] - 0.03:
         yield (
             f"Validation AP peaked at {aps[peak]:.3f} in epoch {epochs[peak]:g} and ended at {aps[-1]:.3f}. "
@@ -52,16 +53,16 @@ def _on_training(subject: Subject) -> Iterator[str]:
         )
 
 
-def _on_size(subject: Subject) -> Iterator[str]:
-    objects, spec, tiling = subject.examination.matching.objects, subject.spec, subject.spec.tiling()
-    scales = np.array(
-        [
-            tiling.scale if tiling else spec.input_size(s.width, s.height)[0] / s.width
-            for s in subject.examination.samples
-        ]
-    )[objects.images]
-    tiny = np.sqrt(box_areas(objects.boxes)) * scales < _TINY_SIDE
-    missed = [subject.diagnosis.missed[objects.counted & group] for group in (tiny, ~tiny)]
+def _on_size(report: ReportData) -> Iterator[str]:
+    objects = report.evaluation.matching.objects
+    spec = report.spec
+    tiling = report.spec.tiling()
+    scales = [
+        tiling.scale if tiling else spec.resize_rule.size(sample.width, sample.height)[0] / sample.width
+        for sample in report.evaluation.samples
+    ]
+    tiny = np.sqrt(box_areas(objects.boxes)) * np.array(scales)[objects.images] < _TINY_SIDE
+    missed = [report.diagnosis.missed[objects.counted & group] for group in (tiny, ~tiny)]
     others = missed[1].mean() if len(missed[1]) else 0
     if missed[0].sum() >= _ENOUGH and missed[0].mean() > others + 0.15:
         remedy = "a smaller --tile" if tiling else f"an --imgsz above {spec.image_size}"
@@ -72,19 +73,21 @@ def _on_size(subject: Subject) -> Iterator[str]:
         )
 
 
-def _on_classes(subject: Subject, counts: Counts) -> Iterator[str]:
-    classes, confusion = subject.examination.classes, subject.diagnosis.confusion[:-1, :-1]
-    taught = _training_boxes(subject)
-    weak = [
-        f"“{own.name}” (AP {own.AP:.2f} from {counted(taught[own.name], 'training box')})"
-        for own in sorted(subject.scores.classes, key=lambda own: own.AP or 0)
-        if own.AP is not None and own.objects >= 3 and own.name in taught
-        if own.AP < 0.75 * subject.scores.AP and taught[own.name] < np.mean(list(taught.values())) / 2
-    ]
+def _on_classes(report: ReportData, counts: Counts) -> Iterator[str]:
+    classes = report.evaluation.classes
+    confusion = report.diagnosis.confusion[:-1, :-1]
+    taught = _training_boxes(report)
+    weak = []
+    for own in sorted(report.scores.classes, key=lambda own: own.AP or 0):
+        if own.AP is None or own.objects < 3 or own.name not in taught:
+            continue
+        is_rare = taught[own.name] < np.mean(list(taught.values())) / 2
+        if is_rare and own.AP < 0.75 * report.scores.AP:
+            weak.append(f"“{own.name}” (AP {own.AP:.2f} from {counted(taught[own.name], 'training box')})")
     if weak:
         yield (
             f"Label more of {', '.join(weak[:3])}: few examples, and well below the overall AP of "
-            f"{subject.scores.AP:.2f}."
+            f"{report.scores.AP:.2f}."
         )
     mixed = confusion - np.diag(confusion.diagonal())
     labelled, detected = np.unravel_index(mixed.argmax(), mixed.shape)
@@ -95,12 +98,12 @@ def _on_classes(subject: Subject, counts: Counts) -> Iterator[str]:
         )
 
 
-def _training_boxes(subject: Subject) -> dict[str, int]:
-    config = subject.run.config if subject.run else {}
-    return dict(zip(subject.spec.classes, config.get("trained_on", {}).get("boxes", []), strict=False))
+def _training_boxes(report: ReportData) -> dict[str, int]:
+    config = report.run.config if report.run else {}
+    return dict(zip(report.spec.classes, config.get("trained_on", {}).get("boxes", []), strict=False))
 
 
-def _on_misses(subject: Subject, counts: Counts) -> Iterator[str]:
+def _on_misses(report: ReportData, counts: Counts) -> Iterator[str]:
     misses = dict(zip(Miss, counts.total.misses, strict=True))
     total = sum(misses.values())
     if misses[Miss.NMS] >= max(_ENOUGH, total / 4):
@@ -111,17 +114,17 @@ def _on_misses(subject: Subject, counts: Counts) -> Iterator[str]:
     if misses[Miss.LOW_SCORE] >= max(_ENOUGH, total / 2):
         yield (
             f"{misses[Miss.LOW_SCORE]} of the {total} missed objects had a good box with a score under "
-            f"{subject.spec.confidence:g}. Where a miss costs more than a false alarm, use a lower --conf."
+            f"{report.spec.confidence:g}. Where a miss costs more than a false alarm, use a lower --conf."
         )
 
 
-def _on_labels(subject: Subject, mistakes: list[Case]) -> Iterator[str]:
-    matching = subject.examination.matching
-    sure = sum(matching.scores[case.detection] >= _SURE for case in mistakes)
-    precision = matching.tally(np.array([_SURE])).overall().precision[0]
-    if sure >= 3 and precision >= 0.8:
+def _on_labels(report: ReportData, mistakes: list[Case]) -> Iterator[str]:
+    matching = report.evaluation.matching
+    confident = sum(matching.scores[case.detection] >= _CONFIDENT for case in mistakes)
+    precision = matching.tally(np.array([_CONFIDENT])).overall().precision[0]
+    if confident >= 3 and precision >= 0.8:
         yield (
-            f"{precision:.0%} of the detections that score {_SURE} or more are right, yet {sure} of them "
-            "have no label, or one of another class. Look through the likely label mistakes: wrong labels "
-            "lower the scores and mislead training."
+            f"{precision:.0%} of the detections that score {_CONFIDENT} or more are right, yet {confident} "
+            "of them have no label, or one of another class. Look through the likely label mistakes: wrong "
+            "labels lower the scores and mislead training."
         )

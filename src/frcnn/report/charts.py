@@ -10,14 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from frcnn.drawing import class_colour
+from frcnn.images.drawing import class_colour
 from frcnn.metrics.matching import CONFIDENCES, Tally
-from frcnn.report.subject import Subject
-from frcnn.training.history import Columns
+from frcnn.report.report_data import LOSS_TITLES, Columns, ReportData
 
 _INCHES = (3.9, 2.9)
 _INK = "#1c2430"
-_LOSSES = {"rpn_class": "RPN class", "rpn_box": "RPN box", "head_class": "head class", "head_box": "head box"}
 
 
 class Line(NamedTuple):
@@ -50,15 +48,17 @@ def learning_curves(history: Columns) -> list[Chart]:
 
     return [
         chart("Total loss", {"loss": "training", "val_loss": "validation"}),
-        chart("The four losses", _LOSSES),
+        chart("The four losses", LOSS_TITLES),
         chart("Validation AP", {"AP": "AP", "AP50": "AP50", "AP75": "AP75"}, ylim=(0, 1.02)),
         chart("Learning rate", {"lr": ""}),
     ]
 
 
-def score_curves(subject: Subject) -> list[Chart]:
-    curves, unit = subject.examination.matching.curves, {"xlim": (0, 1), "ylim": (0, 1.02)}
-    by_class = {label: Tally(*own) for label, own in enumerate(zip(*curves, strict=True)) if own[2].any()}
+def score_curves(report: ReportData) -> list[Chart]:
+    curves = report.evaluation.matching.curves
+    unit = {"xlim": (0, 1), "ylim": (0, 1.02)}
+    tallies = map(Tally._make, zip(*curves, strict=True))
+    by_class = {label: tally for label, tally in enumerate(tallies) if tally.objects.any()}
     precision: list[Line] = []
     f1: list[Line] = []
     for label, tally in [*by_class.items(), (None, curves.overall())]:
@@ -71,7 +71,7 @@ def score_curves(subject: Subject) -> list[Chart]:
                 style = {"color": dark_class_colour(label), "linewidth": 1, "gid": f"{name}-class-{label}"}
             lines.append(Line(x, y, style))
     default = {"color": "grey", "linestyle": ":", "label": "predict's default"}
-    f1.append(Line(np.full(2, subject.spec.confidence), np.arange(2), default))
+    f1.append(Line(np.full(2, report.spec.confidence), np.arange(2), default))
     return [
         Chart("Precision against recall", precision, {"xlabel": "recall", **unit}),
         Chart("F1 against confidence", f1, {"xlabel": "confidence", **unit}),
@@ -84,25 +84,25 @@ def _precision_by_recall(tally: Tally) -> tuple[NDArray[Any], NDArray[Any]]:
     return np.append(tally.recall, 0), np.append(envelope, envelope[-1])
 
 
-def proposal_recall(subject: Subject, size_groups: dict[str, NDArray[np.bool_]]) -> Chart:
-    ranks, most = subject.examination.evidence.proposal_rank, subject.spec.proposals
-    counts = np.unique(
-        np.geomspace(1, most if subject.spec.head_width else subject.spec.max_detections).round()
-    )
-    groups = {"all": subject.examination.matching.objects.counted, **size_groups}
+def proposal_recall(report: ReportData, size_groups: dict[str, NDArray[np.bool_]]) -> Chart:
+    ranks = report.evaluation.evidence.proposal_rank
+    most = report.spec.proposals if report.spec.head_width else report.spec.max_detections
+    counts = np.unique(np.geomspace(1, most).round())
+    groups = {"all": report.evaluation.matching.objects.counted, **size_groups}
     lines = [
         Line(counts, np.searchsorted(np.sort(ranks[own]), counts) / own.sum(), {"label": name})
         for name, own in groups.items()
         if own.any()
     ]
     lines[0].style.update(color=_INK, linewidth=2.2)
-    where = "a tile" if subject.spec.tile else "an image"
+    where = "a tile" if report.spec.tile else "an image"
     axes = {"xlabel": f"proposals in {where}", "xscale": "log", "ylim": (0, 1.02)}
     return Chart("Objects that a proposal reaches", lines, axes)
 
 
 def as_svg(chart: Chart) -> str:
-    figure, text = Figure(_INCHES), StringIO()
+    figure = Figure(_INCHES)
+    text = StringIO()
     _draw(chart, figure.add_axes((0.14, 0.16, 0.83, 0.73)))
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         figure.savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
@@ -128,4 +128,5 @@ def _draw(chart: Chart, axes: Axes) -> None:
     axes.grid(color="#e6e8ec")
     axes.spines[["top", "right"]].set_visible(False)
     if any(line.style.get("label") for line in chart.lines):
-        axes.legend(fontsize=9, edgecolor="none", ncols=1 + (len(chart.lines) == len(_LOSSES)))
+        columns = 2 if len(chart.lines) == len(LOSS_TITLES) else 1
+        axes.legend(fontsize=9, edgecolor="none", ncols=columns)

@@ -7,15 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from frcnn.metrics.matching import Boxes
-from frcnn.report.subject import Subject
-from frcnn.structures import Bools
+from frcnn.metrics.matching import Boxes, Tally
+from frcnn.report.report_data import ReportData
+from frcnn.utils.arrays import Bools, Doubles
 
-_SIZES = {
-    "small": (0, 32),
-    "medium": (32, 96),
-    "large": (96, np.inf),
-}  # COCO's sides, in the original's pixels
+# COCO's sides, in the original's pixels.
+_SIZES = {"small": (0, 32), "medium": (32, 96), "large": (96, np.inf)}
 
 
 class Row(NamedTuple):
@@ -25,19 +22,27 @@ class Row(NamedTuple):
     objects: int
     found: int
     misses: list[int]  # in the order of `Miss`
-    falsehoods: list[int]  # in the order of `Falsehood`
+    false_positives: list[int]  # in the order of `FalsePositive`
 
     @property
     def detections(self) -> int:
-        return self.found + sum(self.falsehoods)
+        return self.found + sum(self.false_positives)
 
     @property
     def precision(self) -> float | None:
-        return self.found / self.detections if self.detections else None
+        return _defined(self._tally.precision)
 
     @property
     def recall(self) -> float | None:
-        return self.found / self.objects if self.objects else None
+        return _defined(self._tally.recall)
+
+    @property
+    def _tally(self) -> Tally:
+        return Tally(np.array(self.found), np.array(self.detections), np.array(self.objects))
+
+
+def _defined(share: Doubles) -> float | None:
+    return None if np.isnan(share) else float(share)
 
 
 class Counts(NamedTuple):
@@ -51,17 +56,21 @@ def size_groups(boxes: Boxes) -> dict[str, Bools]:
     return {name: boxes.counted & (sides >= low) & (sides < high) for name, (low, high) in _SIZES.items()}
 
 
-def count(subject: Subject) -> Counts:
-    matching, diagnosis = subject.examination.matching, subject.diagnosis
-    objects, detections, missed = matching.objects, matching.detections, diagnosis.missed
+def count(report: ReportData) -> Counts:
+    matching = report.evaluation.matching
+    diagnosis = report.diagnosis
+    objects = matching.objects
+    detections = matching.detections
+    missed = diagnosis.missed
 
     def row(name: str, own_objects: Bools, own_detections: Bools) -> Row:
         own_objects = own_objects & objects.counted
         misses = [int((mask & own_objects).sum()) for mask in diagnosis.misses.values()]
-        falsehoods = [int((mask & own_detections).sum()) for mask in diagnosis.falsehoods.values()]
-        return Row(name, int(own_objects.sum()), int((own_objects & ~missed).sum()), misses, falsehoods)
+        false_positives = [int((mask & own_detections).sum()) for mask in diagnosis.false_positives.values()]
+        return Row(name, int(own_objects.sum()), int((own_objects & ~missed).sum()), misses, false_positives)
 
-    names, sizes = subject.examination.classes, size_groups(detections)
+    names = report.evaluation.classes
+    sizes = size_groups(detections)
     return Counts(
         row("all", objects.counted, detections.counted),
         [row(name, objects.labels == k, detections.labels == k) for k, name in enumerate(names)],
@@ -69,14 +78,14 @@ def count(subject: Subject) -> Counts:
     )
 
 
-def class_rows(subject: Subject, counts: Counts) -> Iterable[Sequence[Any]]:
-    diagnosis = subject.diagnosis
+def class_rows(report: ReportData, counts: Counts) -> Iterable[Sequence[Any]]:
+    diagnosis = report.diagnosis
     kinds = [f"missed_{kind.name.lower()}" for kind in diagnosis.misses]
-    kinds += [f"false_{kind.name.lower()}" for kind in diagnosis.falsehoods]
+    kinds += [f"false_{kind.name.lower()}" for kind in diagnosis.false_positives]
     yield ["class", "objects", "found", "detections", "precision", "recall", "AP", "AP50", *kinds]
-    for row, scores in zip(counts.by_class, subject.scores.classes, strict=True):
+    for row, scores in zip(counts.by_class, report.scores.classes, strict=True):
         figures = (row.objects, row.found, row.detections, row.precision, row.recall, scores.AP, scores.AP50)
-        yield [row.name, *figures, *row.misses, *row.falsehoods]
+        yield [row.name, *figures, *row.misses, *row.false_positives]
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:

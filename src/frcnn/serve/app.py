@@ -17,14 +17,14 @@ from PIL import Image
 from pydantic import BaseModel
 
 from frcnn import __version__
-from frcnn.config import ServeSettings
-from frcnn.console import log
-from frcnn.data.images import load_fitted
+from frcnn.config import ServeOptions
 from frcnn.errors import FrcnnError, first_line
+from frcnn.images.decoding import load_fitted
+from frcnn.images.sizes import fitted_size
 from frcnn.inference.streaming import Streamer
 from frcnn.serve.uploads import uploaded
 from frcnn.serve.worker import Worker
-from frcnn.structures import fitted_size
+from frcnn.utils.console import log
 
 MOST_WAITING = 64
 _PREVIEW_SIDE = 4096
@@ -67,13 +67,14 @@ class Prediction(BaseModel):
     detections: list[Detection]
 
 
-def create_app(predictor: Streamer, settings: ServeSettings) -> FastAPI:
+def create_app(predictor: Streamer, options: ServeOptions) -> FastAPI:
     app = FastAPI(title="frcnn", version=__version__, redoc_url=None)
-    worker, previews, waiting = Worker(predictor, settings), ThreadPoolExecutor(1), 0
-    confidence = predictor.spec.confidence if settings.conf is None else settings.conf
-    worker.submit(
-        Image.new("RGB", (64, 64)), 1
-    ).result()  # a wrong setting fails now, and not in each request
+    worker = Worker(predictor, options)
+    previews = ThreadPoolExecutor(1)
+    waiting = 0
+    confidence = predictor.spec.confidence if options["conf"] is None else options["conf"]
+    # A wrong option fails now, and not in each request.
+    worker.submit(Image.new("RGB", (64, 64)), 1).result()
 
     @asynccontextmanager
     async def admitted(request: Request) -> AsyncIterator[IO[bytes]]:
@@ -126,8 +127,9 @@ def create_app(predictor: Streamer, settings: ServeSettings) -> FastAPI:
     return app
 
 
-def serve(predictor: Streamer, settings: ServeSettings) -> None:
-    host, port = settings.host, settings.port
+def serve(predictor: Streamer, options: ServeOptions) -> None:
+    host = options["host"]
+    port = options["port"]
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -135,11 +137,10 @@ def serve(predictor: Streamer, settings: ServeSettings) -> None:
     except OSError as error:
         raise FrcnnError(f"cannot listen on {host}, port {port}: {first_line(error)}") from None
     with listener, suppress(KeyboardInterrupt):
-        listener.setsockopt(
-            socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
-        )  # or a body waits 40 ms behind its header
+        # Or a body would wait 40 ms behind its header.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         config = uvicorn.Config(
-            create_app(predictor, settings), log_level="warning", timeout_graceful_shutdown=10
+            create_app(predictor, options), log_level="warning", timeout_graceful_shutdown=10
         )
         name = f"[{host}]" if ":" in host else host
         log.info(f"Serving on http://{name}:{listener.getsockname()[1]} (Ctrl-C stops)")
@@ -150,5 +151,6 @@ def _as_jpeg(file: IO[bytes]) -> bytes:
     image, _ = load_fitted(
         file, lambda width, height: fitted_size(width, height, min(_PREVIEW_SIDE, max(width, height)))
     )
-    image.save(content := BytesIO(), "JPEG", quality=92)
+    content = BytesIO()
+    image.save(content, "JPEG", quality=92)
     return content.getvalue()

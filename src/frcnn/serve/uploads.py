@@ -11,9 +11,10 @@ from starlette.datastructures import UploadFile
 from starlette.requests import ClientDisconnect
 from starlette.types import Message
 
-from frcnn.data.images import TooManyPixels, opened
+from frcnn.images.decoding import TooManyPixels, opened
 
-MOST_BYTES, MOST_PIXELS = 50_000_000, 100_000_000
+MOST_BYTES = 50_000_000
+MOST_PIXELS = 100_000_000
 _FORM_OVERHEAD = 10_000  # boundaries and headers
 _IN_MEMORY = 1 << 20  # a larger upload waits on disk
 _SECONDS_TO_UPLOAD = 120
@@ -23,7 +24,7 @@ _SECONDS_TO_UPLOAD = 120
 async def uploaded(request: Request) -> AsyncIterator[IO[bytes]]:
     """The body, or the one file of a form."""
     is_form = request.headers.get("content-type", "").lower().startswith("multipart/form-data")
-    request = _limited(request, MOST_BYTES + is_form * _FORM_OVERHEAD)
+    request = _limited(request, MOST_BYTES + _FORM_OVERHEAD if is_form else MOST_BYTES)
     try:
         async with asyncio.timeout(_SECONDS_TO_UPLOAD):
             file = await (_form_file(request) if is_form else _body(request))
@@ -36,7 +37,8 @@ async def uploaded(request: Request) -> AsyncIterator[IO[bytes]]:
 
 def _limited(request: Request, most: int) -> Request:
     """A chunked upload states no length, so its bytes are counted too."""
-    refusal, seen = HTTPException(413, f"the upload is over {MOST_BYTES // 10**6} MB"), 0
+    refusal = HTTPException(413, f"the upload is over {MOST_BYTES // 10**6} MB")
+    seen = 0
     if int(request.headers.get("content-length", 0)) > most:
         raise refusal
 

@@ -6,9 +6,10 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import NamedTuple
 
-from frcnn.config import DetectSettings
+from frcnn.config import DetectOptions
+from frcnn.detections import Detections
+from frcnn.images.decoding import ImageLike
 from frcnn.inference.streaming import Streamer
-from frcnn.structures import Detections, ImageLike
 
 _MOST_AT_ONCE = 32
 
@@ -20,8 +21,9 @@ class _Job(NamedTuple):
 
 
 class Worker:
-    def __init__(self, predictor: Streamer, settings: DetectSettings) -> None:
-        self.predictor, self.settings = predictor, settings
+    def __init__(self, predictor: Streamer, options: DetectOptions) -> None:
+        self.predictor = predictor
+        self.options = options
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         Thread(target=self._work, daemon=True).start()
 
@@ -40,10 +42,11 @@ class Worker:
     def _answer(self, jobs: list[_Job]) -> None:
         waiting = deque(jobs)
         # A higher threshold only takes results off the end, so the lowest serves them all.
-        images, lowest = [job.image for job in jobs], min(job.conf for job in jobs)
+        images = [job.image for job in jobs]
+        lowest = min(job.conf for job in jobs)
         try:
             for found in self.predictor.stream(
-                images, lowest, self.settings, lambda error: waiting.popleft().answer.set_exception(error)
+                images, lowest, self.options, lambda error: waiting.popleft().answer.set_exception(error)
             ):
                 job = waiting.popleft()
                 job.answer.set_result(found[found.scores >= job.conf])

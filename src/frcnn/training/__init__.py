@@ -1,1 +1,1 @@
-"""From a dataset to a trained model. Start with `loop.py`."""
+"""From a dataset to a trained model. Start with `trainer.py`."""

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,80 +12,59 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 
-from frcnn.config import TrainSettings
+from frcnn.config import TrainOptions, checked
 from frcnn.errors import FrcnnError, first_line
-from frcnn.model.losses import LOSSES
-from frcnn.model.objective import Objective
 from frcnn.model.spec import ModelSpec
-from frcnn.outputs import replacing
-from frcnn.training.inventory import Inventory
-from frcnn.training.order import Order
+from frcnn.training.crop_plan import Cropping
+from frcnn.training.fingerprint import DatasetFingerprint
 from frcnn.training.plan import Plan
+from frcnn.training.run_config import RunConfig
 from frcnn.training.run_folder import CHECKPOINT, MODEL
+from frcnn.training.state import TrainState
+from frcnn.utils.outputs import replacing
+from frcnn.utils.stored import from_stored, stored_as, to_stored
 from frcnn.weights.header import CHECKPOINT_FORMAT, require_known_version
 from frcnn.weights.model_file import Tensors, all_tensors, host_copies, opened_tensors
-from frcnn.weights.presets import Recipe
 
 CHECKPOINT_VERSION = 1
+_FINGERPRINT = "inventory"  # a tensor, because the metadata's size is limited
 
 
 @dataclass(frozen=True)
 class Setup:
     """What is decided when a run starts."""
 
-    order: Order  # with absolute paths to the data
+    config: RunConfig = field(metadata=stored_as("order"))  # with absolute paths to the data
     spec: ModelSpec
     plan: Plan
     crop_side: int | None
     crops: int | None  # how many there was time to cut
 
-
-@dataclass
-class Epoch:
-    """Its steps so far."""
-
-    steps: int = 0
-    skipped: int = 0
-    seconds: float = 0
-    loss_sums: list[float] = field(default_factory=lambda: [0.0] * len(LOSSES))
-
-
-@dataclass
-class Validations:
-    images: int | None = None  # how many there was time for
-    seconds: float | None = None  # of the last one
-    trained: int | None = None  # images trained on before it
-
-
-@dataclass
-class Progress:
-    step: int = 0
-    share: float = 0  # of the schedule
-    seconds: float = 0
-    epoch: Epoch = field(default_factory=Epoch)
-    validations: Validations = field(default_factory=Validations)
-    failed: list[int] = field(default_factory=list)  # the latest steps that were skipped
-    history: list[tuple[int, dict[str, Any]]] = field(default_factory=list)  # each row, after its step
+    @property
+    def cropping(self) -> Cropping | None:
+        tiling = self.spec.tiling()
+        return Cropping(tiling, self.crop_side) if tiling and self.crop_side else None
 
 
 class Checkpoint(NamedTuple):
-    setup: Setup
-    inventory: Inventory
-    progress: Progress
+    fingerprint: DatasetFingerprint
+    state: TrainState
     tensors: Tensors
 
 
 def read_setup(folder: Path) -> Setup:
     with _opened(folder) as file:
-        return _setup(file)
+        saved = json.loads(file.metadata()["setup"])
+        saved["order"]["settings"] = checked(TrainOptions, saved["order"]["settings"])
+        return from_stored(Setup, saved)
 
 
 def read_checkpoint(folder: Path) -> Checkpoint:
     with _opened(folder) as file:
-        tensors, saved = all_tensors(file), json.loads(file.metadata()["progress"])
-        parts = {"epoch": Epoch(**saved["epoch"]), "validations": Validations(**saved["validations"])}
-        inventory = Inventory(*json.loads(tensors.pop("inventory").numpy().tobytes()))
-        return Checkpoint(_setup(file), inventory, Progress(**saved | parts), tensors)
+        tensors = all_tensors(file)
+        fingerprint = DatasetFingerprint(*json.loads(tensors.pop(_FINGERPRINT).numpy().tobytes()))
+        state = from_stored(TrainState, json.loads(file.metadata()["progress"]))
+        return Checkpoint(fingerprint, state, tensors)
 
 
 @contextmanager
@@ -98,36 +77,28 @@ def _opened(folder: Path) -> Iterator[Any]:
         require_known_version(path, file.metadata() or {}, CHECKPOINT_FORMAT, CHECKPOINT_VERSION)
         try:
             yield file
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise FrcnnError(f"{path}: its description is damaged: {first_line(error)}") from None
-
-
-def _setup(file: Any) -> Setup:
-    saved = json.loads(file.metadata()["setup"])
-    order, plan, recipe = saved["order"], saved["plan"], saved["plan"]["recipe"]
-    order["settings"] = TrainSettings.from_keywords(order["settings"])
-    recipe["objective"] = Objective(**recipe["objective"])
-    plan |= {"recipe": Recipe(**recipe), "canvas": tuple(plan["canvas"])}
-    return Setup(
-        **saved | {"order": Order(**order), "spec": ModelSpec(**saved["spec"]), "plan": Plan(**plan)}
-    )
 
 
 class CheckpointWriter:
     """Writes on a thread, so that training waits only for a copy of the tensors."""
 
-    def __init__(self, folder: Path, setup: Setup, inventory: Inventory) -> None:
-        self._path, self._thread = folder / CHECKPOINT, ThreadPoolExecutor(1)
+    def __init__(self, folder: Path, setup: Setup, fingerprint: DatasetFingerprint) -> None:
+        self._path = folder / CHECKPOINT
+        self._thread = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
-        self._metadata = {"format": CHECKPOINT_FORMAT, "format_version": str(CHECKPOINT_VERSION)}
-        self._metadata["setup"] = json.dumps(asdict(setup), default=str)
-        # A tensor, because the metadata's size is limited.
-        self._inventory = torch.frombuffer(bytearray(json.dumps(inventory).encode()), dtype=torch.uint8)
+        self._metadata = {
+            "format": CHECKPOINT_FORMAT,
+            "format_version": str(CHECKPOINT_VERSION),
+            "setup": json.dumps(to_stored(setup), default=str),
+        }
+        self._fingerprint = torch.frombuffer(bytearray(json.dumps(fingerprint).encode()), dtype=torch.uint8)
 
-    def start(self, progress: Progress, tensors: Tensors) -> None:
+    def start(self, state: TrainState, tensors: Tensors) -> None:
         self.wait()
-        copies = host_copies(tensors) | {"inventory": self._inventory}
-        metadata = self._metadata | {"progress": json.dumps(asdict(progress))}
+        copies = host_copies(tensors) | {_FINGERPRINT: self._fingerprint}
+        metadata = self._metadata | {"progress": json.dumps(to_stored(state))}
         self._writing = self._thread.submit(self._write, copies, metadata)
 
     def is_busy(self) -> bool:
@@ -137,7 +108,8 @@ class CheckpointWriter:
         return self._writing is not None
 
     def wait(self) -> None:
-        writing, self._writing = self._writing, None
+        writing = self._writing
+        self._writing = None
         if writing:
             writing.result()
 

@@ -2,12 +2,15 @@
 
 import numpy as np
 
-from frcnn.data.clustering import cluster_shapes, shape_iou
-from frcnn.data.dataset import Kind, Sample
-from frcnn.structures import COARSEST_STRIDE, Floats, padded_side
+from frcnn.datasets.dataset import Kind, Sample
+from frcnn.images.sizes import COARSEST_STRIDE, padded_side
+from frcnn.training.clustering import cluster_shapes, shape_iou
+from frcnn.utils.arrays import Floats
 from frcnn.weights.presets import Preset
 
-_ANCHORS_IN_A_PYRAMID, _ANCHORS_ON_ONE_MAP = 3, 9  # for each cell
+# Anchors for each cell.
+_ANCHORS_IN_A_PYRAMID = 3
+_ANCHORS_ON_ONE_MAP = 9
 # A map is given the objects of up to this many of its cells across.
 _OBJECT_CELLS = 8
 
@@ -49,7 +52,7 @@ class Measurements:
         shapes = rng.choice(self.shapes, 5000) * image_size * rng.uniform(0.75, 1.3, (5000, 1))
         shapes = np.maximum(shapes, 2).astype(np.float32)
         levels = np.digitize(np.sqrt(shapes.prod(1)), _OBJECT_CELLS * np.array(strides[:-1]))
-        count = _ANCHORS_IN_A_PYRAMID if strides[1:] else _ANCHORS_ON_ONE_MAP
+        count = _ANCHORS_IN_A_PYRAMID if len(strides) > 1 else _ANCHORS_ON_ONE_MAP
         anchors = []
         for level, stride in enumerate(strides):
             own = shapes[levels == level]
@@ -67,7 +70,7 @@ class Measurements:
         """No mosaics where the typical object would seldom fit in a tile."""
         return 0.5 if self._object_side(0.5) < 0.3 else 0
 
-    def regions(self, least: int) -> int:
+    def rois(self, least: int) -> int:
         return max(least, padded_side(2 * self.usual_objects))
 
 

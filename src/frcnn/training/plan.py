@@ -1,73 +1,85 @@
-"""Joins a preset or a trained model, the user's settings and the data's measurements into one plan."""
+"""Joins a preset or a trained model, the user's options and the data's measurements into one plan."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
-from frcnn.config import TrainSettings
-from frcnn.data.dataset import Sample
+from frcnn.config import TrainOptions
+from frcnn.datasets.dataset import Sample
 from frcnn.errors import FrcnnError
+from frcnn.images.sizes import padded_side
 from frcnn.model.backbone import required_side
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.spec import ModelSpec
-from frcnn.structures import padded_side
-from frcnn.team.members import current_team
-from frcnn.training.cropping import Cropping
+from frcnn.model.timm_models import Pretrained
+from frcnn.training.crop_plan import Cropping
+from frcnn.training.fitting import fit_preset, fit_trained, with_tiles
 from frcnn.training.measure import Measurements
-from frcnn.weights.presets import PRESETS, Preset, Recipe
+from frcnn.weights.presets import PRESETS, Recipe
 from frcnn.weights.transfer import carry_over, load_vgg_head, preset_spec
 
 _ORDINARY_SET = 500  # images
-_FEWEST_EPOCHS, _FEWEST_EPOCHS_ON_A_GPU, _MOST_EPOCHS = 3, 12, 150
+_FEWEST_EPOCHS = 3
+_FEWEST_EPOCHS_ON_A_GPU = 12
+_MOST_EPOCHS = 150
 _FEWEST_STEPS_AN_EPOCH = 8
 
 
 @dataclass(frozen=True)
 class Plan:
-    recipe: Recipe  # with the user's settings
+    recipe: Recipe  # with the user's options
     epochs: int | None  # None when time alone ends the run
     backbone_lr: float
     image_size: int  # the long side of a training image, or crop, before its random scale
-    canvas: tuple[int, int]  # width and height of an augmented picture
+    canvas: tuple[int, int]  # width and height of an augmented image
     mosaic_share: float
 
 
-def prepare(
+def spec_of(start: str | FasterRcnn) -> ModelSpec:
+    """`start` is a preset's name, or a model to fine-tune."""
+    return preset_spec(start) if isinstance(start, str) else start.spec
+
+
+def plan_training(
     start: str | FasterRcnn,
     samples: list[Sample],
     classes: list[str],
-    settings: TrainSettings,
+    options: TrainOptions,
     cropping: Cropping | None = None,
     on_gpu: bool = False,
+    world_size: int = 1,
 ) -> tuple[FasterRcnn, Plan]:
-    """`start` is a preset's name, or a model to fine-tune. With `cropping`, the samples are its crops."""
-    measured, preset = Measurements(samples), preset_of(start)
-    recipe = (
-        preset.recipe
-        if settings.batch
-        else for_processes(preset.recipe, len(samples), current_team.get().size)
-    )
-    recipe = _chosen_recipe(recipe, measured, settings)
-    if cropping:
-        recipe, settings = replace(recipe, augment=True), replace(settings, imgsz=cropping.side)
+    """With `cropping`, the samples are its crops."""
+    preset = PRESETS[spec_of(start).preset]
+    measured = Measurements(samples)
+    recipe = preset.recipe if options["batch"] else for_processes(preset.recipe, len(samples), world_size)
+    recipe = _with_options(recipe, options)
+
+    imgsz = cropping.side if cropping else options["imgsz"]
     if isinstance(start, str):
-        model = _new_model(start, classes, measured, settings)
+        model = _new_model(start, classes, measured, imgsz, options)
+    elif options["backbone"] or options["backbone_weights"] or not options["pretrained"]:
+        raise FrcnnError("the backbone's options apply to a preset; a trained model keeps its own backbone")
     else:
-        model = _adapted_model(start, classes, measured, settings)
-    image_size, proposals = model.spec.image_size, max(recipe.objective.proposals, model.spec.proposals)
-    recipe = replace(recipe, objective=replace(recipe.objective, proposals=proposals))
+        model = carry_over(start, fit_trained(start.spec, classes, measured, imgsz))
+    image_size = model.spec.image_size
+    proposals = max(recipe.loss.proposals, model.spec.proposals)
+    recipe = replace(
+        recipe, loss=replace(recipe.loss, proposals=proposals, rois=measured.rois(recipe.loss.rois))
+    )
     if cropping:
-        model.spec = _tiled(model.spec, cropping, measured)
+        recipe = replace(recipe, augment=True)
+        model.spec = with_tiles(model.spec, cropping, measured)
 
-    epochs = settings.epochs
-    if epochs is None and settings.time is None:
+    epochs = options["epochs"]
+    if epochs is None and options["time"] is None:
         epochs = default_epochs(preset.recipe, len(samples), on_gpu)
-    # Batch norm makes a backbone tolerate a high rate; the others forget their pretraining at it.
-    share = recipe.backbone_lr_share or (0.4 if model.backbone_norms() else 0.15)
+    # Batch norm makes a backbone tolerate a high learning rate; the others forget their pretraining at it.
+    backbone_share = recipe.backbone_lr_share or (0.4 if model.backbone_batch_norms() else 0.15)
     canvas = measured.canvas(image_size)
-    return model, Plan(recipe, epochs, recipe.lr * share, image_size, canvas, measured.mosaic_share())
-
-
-def preset_of(start: str | FasterRcnn) -> Preset:
-    return PRESETS[start if isinstance(start, str) else start.spec.preset]
+    return model, Plan(
+        recipe, epochs, recipe.lr * backbone_share, image_size, canvas, measured.mosaic_share()
+    )
 
 
 def default_epochs(recipe: Recipe, images: int, on_gpu: bool) -> int:
@@ -77,90 +89,40 @@ def default_epochs(recipe: Recipe, images: int, on_gpu: bool) -> int:
     return min(max(round(steps * recipe.batch / images), fewest), _MOST_EPOCHS)
 
 
-def for_processes(recipe: Recipe, images: int, processes: int) -> Recipe:
-    """A batch for each process, while an epoch keeps some steps. The rate grows by each optimiser's rule."""
-    times = min(processes, max(1, images // (_FEWEST_STEPS_AN_EPOCH * recipe.batch)))
-    growth = times**0.5 if recipe.optimiser == "adamw" else times
+def for_processes(recipe: Recipe, images: int, world_size: int) -> Recipe:
+    """A batch for each process, while an epoch keeps some steps. The learning rate grows with it."""
+    times = min(world_size, max(1, images // (_FEWEST_STEPS_AN_EPOCH * recipe.batch)))
+    growth = times**0.5 if recipe.optimizer == "adamw" else times
     return replace(recipe, batch=recipe.batch * times, lr=recipe.lr * growth)
 
 
-def _tiled(spec: ModelSpec, cropping: Cropping, measured: Measurements) -> ModelSpec:
-    """A tile is larger than a training crop, and holds more objects."""
-    tiling = cropping.tiling
-    objects = round(measured.most_objects * (tiling.side / cropping.side) ** 2)
-    spec = _with_limits(spec, min(objects, cropping.most_objects))
-    return replace(spec, image_size=tiling.side, tile=tiling.tile, largest_object=tiling.largest_object)
-
-
-def _with_limits(spec: ModelSpec, most_objects: int) -> ModelSpec:
-    proposals = max(PRESETS[spec.preset].spec.proposals, 3 * most_objects)
-    return replace(spec, proposals=proposals, max_detections=max(100, 2 * most_objects))
-
-
-def _chosen_recipe(recipe: Recipe, measured: Measurements, settings: TrainSettings) -> Recipe:
-    given = {name: getattr(settings, name) for name in ("positive_iou", "negative_iou", "box_weight")}
-    given = {name: value for name, value in given.items() if value is not None}
-    objective = replace(recipe.objective, regions=measured.regions(recipe.objective.regions), **given)
-    if objective.negative_iou > objective.positive_iou:
-        raise FrcnnError(
-            f"negative_iou {objective.negative_iou} is above positive_iou {objective.positive_iou}"
-        )
-    recipe = replace(
-        recipe, objective=objective, batch=settings.batch or recipe.batch, lr=settings.lr or recipe.lr
-    )
-    if settings.pretrained:
+def _with_options(recipe: Recipe, options: TrainOptions) -> Recipe:
+    changes: dict[str, Any] = {
+        name: value
+        for name, value in options.items()
+        if name in ("positive_iou", "negative_iou", "box_weight") and value is not None
+    }
+    loss = replace(recipe.loss, **changes)
+    if loss.negative_iou > loss.positive_iou:
+        raise FrcnnError(f"negative_iou {loss.negative_iou} is above positive_iou {loss.positive_iou}")
+    recipe = replace(recipe, loss=loss, batch=options["batch"] or recipe.batch, lr=options["lr"] or recipe.lr)
+    if options["pretrained"]:
         return recipe
-    return replace(recipe, backbone_lr_share=1, frozen_stride=0, frozen_norms=False)
+    return replace(recipe, backbone_lr_share=1, frozen_stride=0, frozen_batch_norm=False)
 
 
-def _fitted(
-    spec: ModelSpec, classes: list[str], measured: Measurements, settings: TrainSettings
-) -> ModelSpec:
-    """What changes with the data alike for a new model and a trained one."""
-    preset = PRESETS[spec.preset]
-    return replace(
-        _with_limits(spec, measured.most_objects),
-        classes=classes,
-        image_size=settings.imgsz or max(spec.image_size, measured.image_size(preset)),
-        vote_iou=preset.spec.vote_iou,
-        tile=None,
-        largest_object=None,
-        short_side=None if settings.imgsz else spec.short_side,
-    )
-
-
-def _new_model(name: str, classes: list[str], measured: Measurements, settings: TrainSettings) -> FasterRcnn:
-    weights = settings.backbone or PRESETS[name].spec.backbone
-    spec = _fitted(preset_spec(name, weights), classes, measured, settings)
-    strides = spec.strides or measured.strides(spec.image_size)
-    side = None if spec.backbone_taps else required_side(weights, padded_side(spec.image_size))
-    anchors = spec.anchors or measured.anchors(spec.image_size, strides)
-    spec = replace(spec, strides=strides, anchors=anchors, backbone_side=side)
-    model = FasterRcnn(spec, weights if settings.pretrained else None, settings.backbone_weights)
-    if settings.pretrained and spec.neck == "none":
-        load_vgg_head(model, weights, settings.backbone_weights)
-    return model
-
-
-def _adapted_model(
-    trained: FasterRcnn, classes: list[str], measured: Measurements, settings: TrainSettings
+def _new_model(
+    preset: str, classes: list[str], measured: Measurements, imgsz: int | None, options: TrainOptions
 ) -> FasterRcnn:
-    old = trained.spec
-    if settings.backbone or settings.backbone_weights or not settings.pretrained:
-        raise FrcnnError("the backbone's settings apply to a preset; a trained model keeps its own backbone")
-    spec = _fitted(old, classes, measured, settings)
-    if old.backbone_side:
-        if settings.imgsz not in (None, old.image_size):
-            raise FrcnnError(
-                f"imgsz must stay {old.image_size}: backbone {old.backbone} is built for one size"
-            )
-        spec = replace(spec, image_size=old.image_size)
-    if not PRESETS[old.preset].spec.anchors and old.resize != "stretch":
-        # The RPN has learned its anchors, so they change only for a clearly better fit.
-        anchors = measured.anchors(spec.image_size, old.strides)
-        if (
-            measured.anchor_fit(spec.image_size, anchors)
-            > measured.anchor_fit(spec.image_size, old.anchors) + 0.1
-        ):
-            spec = replace(spec, anchors=anchors)
-    return carry_over(trained, spec)
+    backbone = options["backbone"] or PRESETS[preset].spec.backbone
+    spec = fit_preset(preset_spec(preset, backbone), classes, measured, imgsz)
+    if not spec.backbone_taps:
+        spec = replace(spec, backbone_side=required_side(backbone, padded_side(spec.image_size)))
+    if not options["pretrained"]:
+        return FasterRcnn(spec)
+    file = options["backbone_weights"]
+    pretrained = Pretrained(backbone, Path(file) if file else None)
+    model = FasterRcnn(spec, pretrained)
+    if spec.neck == "none":
+        load_vgg_head(model, pretrained)
+    return model

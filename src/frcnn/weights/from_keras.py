@@ -52,15 +52,18 @@ def convert_keras(path: Path, names: list[str] | None, anchors: list[list[float]
     weight = torch.cat([logits, boxes["weight"].unflatten(0, (-1, 4))], 1).flatten(0, 1)
     output = {"weight": weight, "bias": torch.zeros(len(weight))}
     for name, layer, state in zip(_LAYERS, layers_of(model), [*plain, output], strict=False):
-        found, needed = (
-            {key: list(value.shape) for key, value in s.items()} for s in (state, layer.state_dict())
-        )
+        found = _shapes(state)
+        needed = _shapes(layer.state_dict())
         if found != needed:
             raise FrcnnError(f"{path}: {name} has {found}, where the tutorial's network has {needed}")
         layer.load_state_dict(state)
     if "bias" in boxes | scores:
         raise FrcnnError(f"{path}: bbox_conv or score_conv has a bias, unlike in the tutorial's network")
     return model
+
+
+def _shapes(state: dict[str, Tensor]) -> dict[str, list[int]]:
+    return {key: list(value.shape) for key, value in state.items()}
 
 
 def _read_layers(path: Path) -> list[dict[str, Tensor]]:
@@ -89,10 +92,8 @@ def _read_layers(path: Path) -> list[dict[str, Tensor]]:
 
     def place(name: str) -> int:
         """Keras numbers the layers that have no name in the order of their making."""
-        return (
-            _LAYERS.index(name)
-            if name in _LAYERS
-            else int(re.sub(r"\D", "", name.removeprefix("conv2d")) or 0)
-        )
+        if name in _LAYERS:
+            return _LAYERS.index(name)
+        return int(re.sub(r"\D", "", name.removeprefix("conv2d")) or 0)
 
     return [convolutions[name] for name in sorted(convolutions, key=place)]

@@ -11,14 +11,11 @@ from torchvision.models import get_model, get_model_weights
 
 from frcnn.errors import FrcnnError, first_line
 from frcnn.model.faster_rcnn import FasterRcnn
+from frcnn.weights.presets import PRESETS
 from frcnn.weights.transfer import channels_last_columns, layers_of, preset_spec
 
 # Each preset's name in torchvision.
-BUILDERS = {
-    "resnet50-fpn": "fasterrcnn_resnet50_fpn",
-    "resnet50-fpn-v2": "fasterrcnn_resnet50_fpn_v2",
-    "mobilenet-fpn": "fasterrcnn_mobilenet_v3_large_fpn",
-}
+BUILDERS = {name: preset.torchvision_name for name, preset in PRESETS.items() if preset.torchvision_name}
 _CLASS_LAYER = "roi_heads.box_predictor.cls_score.weight"
 
 
@@ -63,7 +60,7 @@ def convert_state(state: dict[str, Tensor], names: list[str] | None, source: str
         preset = "resnet50-fpn" if "roi_heads.box_head.fc6.weight" in state else "resnet50-fpn-v2"
     count = len(state[_CLASS_LAYER]) - 1
     theirs = _filled_original(preset, state, count, source)
-    # v1 models that descend from the COCO weights have frozen norms with eps 0, which torch refuses.
+    # v1 models that descend from the COCO weights have frozen batch norm with eps 0, which torch refuses.
     frozen = preset == "resnet50-fpn" and "backbone.body.bn1.num_batches_tracked" not in state
     spec = replace(
         preset_spec(preset),
@@ -73,14 +70,14 @@ def convert_state(state: dict[str, Tensor], names: list[str] | None, source: str
     model = FasterRcnn(spec).eval()
     assert model.head is not None
 
-    rpn, heads = theirs.rpn.head, theirs.roi_heads
+    rpn = theirs.rpn.head
+    heads = theirs.roi_heads
     first_linear = next(layer for layer in heads.box_head.modules() if isinstance(layer, nn.Linear))
     first_linear.weight.data = channels_last_columns(first_linear.weight.data, spec.channels)
     ours = [model.backbone, model.neck, model.rpn.hidden, model.head.convs, model.head.hidden]
     originals = [theirs.backbone, rpn.conv, heads.box_head]
-    for layer, original in zip(
-        *(layers_of(nn.ModuleList(parts)) for parts in (ours, originals)), strict=True
-    ):
+    pairs = zip(layers_of(nn.ModuleList(ours)), layers_of(nn.ModuleList(originals)), strict=True)
+    for layer, original in pairs:
         layer.load_state_dict(original.state_dict())
     for name in ("weight", "bias"):
         logits, deltas = getattr(rpn.cls_logits, name).data, getattr(rpn.bbox_pred, name).data
@@ -104,7 +101,7 @@ def _filled_original(preset: str, state: dict[str, Tensor], count: int, source: 
     except RuntimeError as error:
         faults = [line.strip() for line in str(error).splitlines()[1:]]
     if faults:
-        more = f" (and {len(faults) - 1} more)" if faults[1:] else ""
+        more = f" (and {len(faults) - 1} more)" if len(faults) > 1 else ""
         raise FrcnnError(
             f"{source}: it does not fit {preset}, the nearest of {', '.join(BUILDERS)}: {faults[0]}{more}"
         )

@@ -18,7 +18,8 @@ def describe(spec: ModelSpec) -> dict[str, str]:
 def require_known_version(path: Path, metadata: dict[str, str], kind: str, newest: int) -> None:
     if metadata.get("format") != kind:
         raise FrcnnError(f"{path}: this file was not written by frcnn")
-    if (version := metadata.get("format_version")) not in [str(n + 1) for n in range(newest)]:
+    version = metadata.get("format_version")
+    if version not in [str(number) for number in range(1, newest + 1)]:
         raise FrcnnError(
             f"{path}: it has format version {version}, and this frcnn reads up to {newest}; upgrade"
         )

@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import h5py
 
-from frcnn.config import ImportSettings
-from frcnn.data.formats.yolo import read_class_list
+from frcnn.config import ImportOptions, checked, lists_options
+from frcnn.datasets.formats.yolo import read_class_list
 from frcnn.errors import FrcnnError
 from frcnn.weights.from_keras import convert_keras
 from frcnn.weights.from_torchvision import convert_state, read_state
@@ -17,17 +17,26 @@ from frcnn.weights.model_file import save_model
 from frcnn.weights.transfer import carry_over
 
 
+@lists_options(ImportOptions)
 def import_model(
     file: str | Path,
     *,
     out: str | Path,
     names: Sequence[str] | None = None,
     anchors: Any = None,
-    **settings: Any,
+    **options: Unpack[ImportOptions],
 ) -> Path:
-    """Reads a torchvision state dict or the Keras tutorial's `RPN.h5`, and writes the model file `out`."""
-    source, target = Path(file).expanduser(), Path(out).expanduser()
-    imgsz = ImportSettings.from_keywords(settings).imgsz
+    """Reads a torchvision state dict or the Keras tutorial's `RPN.h5`, and writes a model file.
+
+    Args:
+        file: The weights to read.
+        out: The new `.safetensors` file. Its path is returned.
+        names: The classes in order, or a file of them.
+        anchors: An `RPN.h5`'s widths and heights, if they are not the tutorial's.
+    """
+    source = Path(file).expanduser()
+    target = Path(out).expanduser()
+    imgsz = checked(ImportOptions, options)["imgsz"]
     if not source.is_file():
         raise FrcnnError(f"{file}: no such file")
     if target.exists():

@@ -13,7 +13,7 @@ from torch import Tensor
 from frcnn.errors import FrcnnError, first_line
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.spec import ModelSpec
-from frcnn.outputs import replacing
+from frcnn.utils.outputs import replacing
 from frcnn.weights.header import describe, read_spec
 
 Tensors = dict[str, Tensor]
@@ -30,7 +30,8 @@ def save_model(model: FasterRcnn, path: Path, spec: ModelSpec | None = None, **n
 
 def load_model(path: Path) -> FasterRcnn:
     with opened_tensors(path, "model file") as file:
-        spec, tensors = read_spec(path, file.metadata() or {}), all_tensors(file)
+        spec = read_spec(path, file.metadata() or {})
+        tensors = all_tensors(file)
     return build_model(spec, tensors, path)
 
 

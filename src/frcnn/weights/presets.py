@@ -1,31 +1,31 @@
-"""The built-in models: an architecture, and the recipe that trains it."""
+"""The built-in models: an architecture, and the recipe that trains it. A new one is one entry here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from frcnn.model.objective import Objective
+from frcnn.model.loss_config import LossConfig
 from frcnn.model.spec import ModelSpec
+from frcnn.utils.stored import stored_as
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     """The defaults are frcnn's own; the reference presets depart from them."""
 
-    objective: Objective
+    loss: LossConfig = field(metadata=stored_as("objective"))
     batch: int
     steps: int  # roughly the length of a run, when none is given
-    optimiser: Literal["adamw", "sgd"] = "adamw"
+    optimizer: Literal["adamw", "sgd"] = field(default="adamw", metadata=stored_as("optimiser"))
     lr: float
     backbone_lr_share: float | None = None  # None: by whether the backbone has batch norm
     weight_decay: float = 0.05
-    rate_drops: tuple[float, ...] | None = (
-        None  # shares of the run where the rate falls tenfold; None: cosine
-    )
+    # Shares of the run at which the learning rate falls tenfold. None: a cosine.
+    lr_drops: tuple[float, ...] | None = field(default=None, metadata=stored_as("rate_drops"))
     frozen_stride: int = 0  # pretrained layers up to this stride do not train
-    frozen_norms: bool = False  # nor does a pretrained backbone's batch norm
+    frozen_batch_norm: bool = field(default=False, metadata=stored_as("frozen_norms"))  # in the backbone
     augment: bool = True  # beyond mirroring
-    average: bool = True  # validate and save a running average of the weights
+    ema: bool = field(default=True, metadata=stored_as("average"))  # validate and save an EMA of the weights
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +35,7 @@ class Preset:
     # Where the spec has no image size, it is chosen in this range to give small objects `object_side` pixels.
     image_sizes: tuple[int, int] = (0, 0)
     object_side: int = 0
+    torchvision_name: str | None = None  # of the same model there, whose COCO weights it can load
 
 
 def three_ratios(sides: Sequence[int], even: bool = False) -> list[list[float]]:
@@ -45,6 +46,7 @@ def three_ratios(sides: Sequence[int], even: bool = False) -> list[list[float]]:
 
 _SIDES = (32, 64, 128, 256, 512)
 _RESNET50_FPN = Preset(
+    torchvision_name="fasterrcnn_resnet50_fpn",
     spec=ModelSpec(
         image_size=1333,
         short_side=800,
@@ -62,11 +64,11 @@ _RESNET50_FPN = Preset(
         class_boxes=True,
     ),
     recipe=Recipe(
-        objective=Objective(
+        loss=LossConfig(
             positive_iou=0.7,
             candidates=2000,
             proposals=2000,
-            regions=512,
+            rois=512,
             positive_share=0.25,
             rpn_box_beta=1 / 9,
             head_box_beta=1 / 9,
@@ -75,22 +77,22 @@ _RESNET50_FPN = Preset(
         ),
         batch=4,
         steps=3000,
-        optimiser="sgd",
+        optimizer="sgd",
         lr=0.005,
         backbone_lr_share=1,
         weight_decay=1e-4,
-        rate_drops=(16 / 26, 22 / 26),
+        lr_drops=(16 / 26, 22 / 26),
         frozen_stride=4,
-        frozen_norms=True,
+        frozen_batch_norm=True,
         augment=False,
-        average=False,
+        ema=False,
     ),
 )
 
 PRESETS = {
     "small": Preset(
         spec=ModelSpec(backbone="resnet18.tv_in1k", channels=96, head_width=512, proposals=300, vote_iou=0.6),
-        recipe=Recipe(objective=Objective(), batch=4, steps=2000, lr=1e-3, frozen_stride=4),
+        recipe=Recipe(loss=LossConfig(), batch=4, steps=2000, lr=1e-3, frozen_stride=4),
         image_sizes=(320, 512),
         object_side=24,
     ),
@@ -98,16 +100,18 @@ PRESETS = {
         spec=ModelSpec(
             backbone="convnext_tiny.in12k_ft_in1k", channels=192, head_width=1024, proposals=500, vote_iou=0.6
         ),
-        recipe=Recipe(objective=Objective(regions=256), batch=8, steps=3000, lr=5e-4),
+        recipe=Recipe(loss=LossConfig(rois=256), batch=8, steps=3000, lr=5e-4),
         image_sizes=(512, 1024),
         object_side=32,
     ),
     "resnet50-fpn": _RESNET50_FPN,
     "resnet50-fpn-v2": Preset(
+        torchvision_name="fasterrcnn_resnet50_fpn_v2",
         spec=replace(_RESNET50_FPN.spec, pyramid_norms="all", rpn_layers=2, head_convs=4, head_layers=1),
-        recipe=replace(_RESNET50_FPN.recipe, frozen_norms=False),
+        recipe=replace(_RESNET50_FPN.recipe, frozen_batch_norm=False),
     ),
     "mobilenet-fpn": Preset(
+        torchvision_name="fasterrcnn_mobilenet_v3_large_fpn",
         spec=replace(
             _RESNET50_FPN.spec,
             backbone="mobilenetv3_large_100.ra_in1k",
@@ -137,12 +141,12 @@ PRESETS = {
         ),
         recipe=replace(
             _RESNET50_FPN.recipe,
-            objective=replace(_RESNET50_FPN.recipe.objective, candidates=12000, regions=128, head_box_beta=1),
+            loss=replace(_RESNET50_FPN.recipe.loss, candidates=12000, rois=128, head_box_beta=1),
             batch=1,
             steps=7000,
             lr=1e-3,
             weight_decay=5e-4,
-            rate_drops=(5 / 7,),
+            lr_drops=(5 / 7,),
             frozen_stride=2,
         ),
     ),
@@ -160,7 +164,7 @@ PRESETS = {
             head_width=None,
         ),
         recipe=Recipe(
-            objective=Objective(
+            loss=LossConfig(
                 positive_iou=0.5, negative_iou=0.1, anchors=None, moves_undecided=True, rpn_box_beta=1
             ),
             batch=4,
@@ -170,7 +174,7 @@ PRESETS = {
             weight_decay=0,
             frozen_stride=2,
             augment=False,
-            average=False,
+            ema=False,
         ),
     ),
 }

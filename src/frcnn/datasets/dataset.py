@@ -1,0 +1,126 @@
+"""The one type that every label format leads to."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from frcnn.errors import FrcnnError
+from frcnn.utils.arrays import Floats, Ints
+from frcnn.utils.console import counted
+
+SPLITS = ("train", "val", "test", "all")
+
+
+class Kind(IntEnum):
+    """Difficult objects and crowds are neither rewarded nor punished, in training or in scoring."""
+
+    PLAIN = 0
+    DIFFICULT = 1
+    CROWD = 2
+
+    @classmethod
+    def of(cls, *, crowd: bool = False, difficult: bool = False) -> "Kind":
+        if crowd:
+            return cls.CROWD
+        return cls.DIFFICULT if difficult else cls.PLAIN
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sample:
+    """One image and its labels."""
+
+    image: str  # the file
+    width: int  # upright
+    height: int
+    boxes: Floats  # [N, 4]
+    labels: Ints  # [N]: positions in the dataset's classes
+    kinds: NDArray[np.uint8]  # [N] of Kind
+    areas: Floats  # [N]: what scoring sorts by size; COCO gives the mask's, other formats the box's
+    cut_from: str | None = field(default=None, kw_only=True)  # for a crop, the user's file
+
+    def objects(self) -> Iterator[tuple[int, list[float], int, float]]:
+        """Each box's label, corners, kind and area, as plain numbers."""
+        return zip(
+            self.labels.tolist(), self.boxes.tolist(), self.kinds.tolist(), self.areas.tolist(), strict=True
+        )
+
+    @property
+    def has_objects(self) -> bool:
+        """Whether any box counts in training and scoring."""
+        return bool((self.kinds == Kind.PLAIN).any())
+
+
+class Problem(NamedTuple):
+    file: str
+    message: str  # what is wrong, and what was done about it
+    fatal: bool = False  # nothing could be done
+
+    @classmethod
+    def from_error(cls, file: str, error: FrcnnError, remedy: str | None = None) -> "Problem":
+        """Fatal unless there is a remedy."""
+        message = str(error).removeprefix(f"{file}: ")
+        return cls(file, f"{message}; {remedy}" if remedy else message, fatal=remedy is None)
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.message}"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    source: str  # as the user named it
+    format: str
+    classes: list[str]
+    splits: dict[str, list[Sample]]  # keys from SPLITS, in that order; none is empty
+    problems: list[Problem] = field(default_factory=list)
+
+    def require_usable(self) -> None:
+        fatal = [problem for problem in self.problems if problem.fatal]
+        if len(fatal) > 1:
+            more = counted(len(fatal) - 1, "more file")
+            raise FrcnnError(f"{fatal[0]} (and {more}; `frcnn check` lists them)")
+        if fatal:
+            raise FrcnnError(str(fatal[0]))
+
+    def labelled(self) -> dict[str, list[Sample]]:
+        """The splits that hold objects."""
+        return {name: split for name, split in self.splits.items() if any(s.has_objects for s in split)}
+
+    def split_to_score(self, name: str | None = None) -> tuple[str, list[Sample]]:
+        """The split named, or else the first of val, test, all and train that holds objects."""
+        labelled = self.labelled()
+        available = labelled or self.splits
+        name = name or next(own for own in ("val", "test", "all", "train", *self.splits) if own in available)
+        if name not in self.splits:
+            raise FrcnnError(f"{self.source}: there is no {name} split, only {', '.join(self.splits)}")
+        if name not in labelled:
+            raise FrcnnError(f"{self.source}: the {name} split has no labels, so it cannot be scored")
+        return name, labelled[name]
+
+    def with_classes(self, classes: list[str]) -> "Dataset":
+        """The same labels, numbered by name in `classes`, which must hold all of this set's."""
+        return self._renumbered(classes, [classes.index(name) for name in self.classes])
+
+    def as_one_class(self, name: str) -> "Dataset":
+        return self._renumbered([name], [0] * len(self.classes))
+
+    def _renumbered(self, classes: list[str], numbers: list[int]) -> "Dataset":
+        if classes == self.classes:
+            return self
+        renumber = np.array(numbers, np.int64)
+        splits = {
+            name: [replace(sample, labels=renumber[sample.labels]) for sample in samples]
+            for name, samples in self.splits.items()
+        }
+        return replace(self, classes=classes, splits=splits)
+
+
+def count_boxes(samples: list[Sample]) -> int:
+    return sum(len(sample.labels) for sample in samples)
+
+
+def count_by_class(samples: list[Sample], class_count: int) -> list[int]:
+    return np.bincount(np.concatenate([sample.labels for sample in samples]), minlength=class_count).tolist()

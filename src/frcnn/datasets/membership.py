@@ -1,0 +1,96 @@
+"""Puts each image, with its labels or as background, in its split."""
+
+import os
+from collections import Counter, defaultdict
+from functools import cache
+
+from frcnn.datasets import files
+from frcnn.datasets.dataset import SPLITS, Problem
+from frcnn.datasets.formats.record import Record
+from frcnn.datasets.labels import Labels
+from frcnn.datasets.layout import Layout
+from frcnn.utils.console import counted
+
+# For each split, each image's labels. None as a key: no split; as a value: no label file.
+_Members = dict[str | None, dict[str, Record | None]]
+
+
+def assign_splits(layout: Layout, labels: Labels, problems: list[Problem]) -> dict[str, dict[str, Record]]:
+    members = _by_lists(layout, labels) if layout.listed else _by_names(layout, labels, problems)
+    placed = {image for split, images in members.items() if split for image in images}
+    loose = {image: record for image, record in members.pop(None, {}).items() if image not in placed}
+    if "train" not in members:
+        members["train" if members else "all"] = loose
+    else:
+        _report_folders(list(loose), "in no split", problems)
+
+    splits = {}
+    unusable = labels.refused | layout.index.contested.difference(image for image, _ in labels.records)
+    for split in SPLITS:
+        images = {image: r for image, r in members.get(split, {}).items() if image not in unusable}
+        unlabelled = [image for image, record in images.items() if record is None]
+        if unlabelled and len(unlabelled) == len(images):
+            message = f"the {split} split has no labels; it serves prediction only"
+            problems.append(Problem(files.folder_of(unlabelled[0]), message))
+        else:
+            problems += [Problem(image, "has no labels; taken as background") for image in unlabelled]
+        splits[split] = {image: record or Record(image, image) for image, record in images.items()}
+    return splits
+
+
+def _by_lists(layout: Layout, labels: Labels) -> _Members:
+    records: dict[str, Record | None] = dict(labels.records)
+    members: _Members = {
+        split: {i: records.get(i) for i in images} for split, images in layout.listed.items()
+    }
+    return {**members, None: records}
+
+
+def _by_names(layout: Layout, labels: Labels, problems: list[Problem]) -> _Members:
+    """Splits from the names of label files and folders."""
+    members: _Members = defaultdict(dict)
+    for image, record in labels.records:
+        split = record.split or files.folder_split(image, layout.root)
+        split = split or files.folder_split(record.source, layout.root)
+        first = members[split].setdefault(image, record)
+        if first is not record and first is not None:
+            problems.append(
+                Problem(record.source, f"{image} is labelled in {first.source} already; left out")
+            )
+
+    @cache
+    def collection(folder: str) -> tuple[str, str | None]:
+        """Folders under one `images` folder belong together, split by split."""
+        parts = folder.split(os.sep)
+        depths = [i + 1 for i, part in enumerate(parts) if part.lower() in files.IMAGE_FOLDERS]
+        top = os.sep.join(parts[: max(depths, default=None)])
+        inside = top if len(top) >= len(layout.root) else folder
+        return inside, files.folder_split(os.path.join(folder, ""), layout.root)
+
+    # An image without labels is background only among labelled ones: elsewhere it may be a mask or a plot.
+    homes = defaultdict(set)
+    for split, images in members.items():
+        for folder in set(map(files.folder_of, images)):
+            homes[collection(folder)].add(split)
+    labelled = {image for image, _ in labels.records}
+    has_test_labels = "test" in members
+    strays = []
+    for image in (image for image in layout.images if image not in labelled):
+        place = collection(files.folder_of(image))
+        if len(homes[place]) == 1 and not labels.format.lists_every_image and not layout.partial:
+            members[next(iter(homes[place]))][image] = None
+        elif place[1] == "test" and not homes[place] and not has_test_labels:
+            members["test"][image] = None
+        elif image not in labels.refused:
+            strays.append(image)
+    if not layout.partial:
+        _report_folders(strays, "without labels", problems)
+    return members
+
+
+def _report_folders(images: list[str], fault: str, problems: list[Problem]) -> None:
+    examples = {files.folder_of(image): files.name_of(image) for image in reversed(images)}
+    for folder, count in Counter(map(files.folder_of, images)).items():
+        problems.append(
+            Problem(folder, f"{counted(count, 'image')} {fault}, such as {examples[folder]}; left out")
+        )

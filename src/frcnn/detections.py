@@ -1,0 +1,125 @@
+"""What a prediction returns."""
+
+import weakref
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from frcnn.errors import FrcnnError
+from frcnn.images.decoding import ImageLike, load_fitted, load_image
+from frcnn.images.drawing import draw_boxes
+from frcnn.images.sizes import PADDING_GREY, fitted_size
+from frcnn.utils.arrays import Floats, Ints
+from frcnn.utils.extras import needing
+
+_NOTEBOOK_SIDE = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """The objects found in one image, best first. Index it with a mask, a slice or a position.
+
+    Example:
+        found = detector.predict("photo.jpg")
+        found[found.scores > 0.8].draw().save("confident.jpg")
+    """
+
+    boxes: Floats  # [N, 4]: x1 y1 x2 y2 in the upright original's pixels
+    scores: Floats  # [N]
+    labels: Ints  # [N]: positions in `classes`
+    classes: list[str] = field(repr=False)
+    width: int
+    height: int
+    image: str | None = None  # the file, if it came from one
+    # For a frame of a video: its index from 0, its time in seconds and, from `stream`, the frame itself.
+    frame: int | None = None
+    time: float | None = None
+    picture: Image.Image | None = field(default=None, repr=False)
+    # An array or a PIL image, for a notebook. Weak, or a list of results would keep every image alive.
+    _in_memory: "weakref.ref[Any] | None" = field(default=None, repr=False)
+
+    @property
+    def names(self) -> list[str]:
+        """Each detection's class name."""
+        return [self.classes[label] for label in self.labels]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, index: Any) -> "Detections":
+        rows = np.atleast_1d(np.arange(len(self))[index])
+        return replace(self, boxes=self.boxes[rows], scores=self.scores[rows], labels=self.labels[rows])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_in_memory": None}
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `frcnn predict --json` prints for the image."""
+        boxes = self.boxes.astype(float).round(2).tolist()
+        scores = self.scores.astype(float).round(5).tolist()
+        rows = zip(boxes, self.names, scores, strict=True)
+        detections = [{"box": box, "label": name, "score": score} for box, name, score in rows]
+        moment = {} if self.time is None else {"frame": self.frame, "time": round(self.time, 4)}
+        return {
+            "image": self.image,
+            **moment,
+            "width": self.width,
+            "height": self.height,
+            "detections": detections,
+        }
+
+    def to_pandas(self) -> Any:
+        """A `DataFrame` with a row for each detection. Those of many images join with `pandas.concat`."""
+        with needing("pandas", "to_pandas"):
+            import pandas
+
+        moment = {} if self.time is None else {"frame": self.frame, "time": self.time}
+        corners = dict(zip(("x1", "y1", "x2", "y2"), self.boxes.T, strict=True))
+        names = pandas.Series(self.names, dtype=str)
+        return pandas.DataFrame(
+            {"image": self.image, **moment, **corners, "label": names, "score": self.scores}
+        )
+
+    def to_supervision(self) -> Any:
+        """A `supervision.Detections`, with the names under `class_name`."""
+        with needing("supervision", "to_supervision"):
+            import supervision
+
+        return supervision.Detections(
+            self.boxes.copy(),
+            confidence=self.scores.copy(),
+            class_id=self.labels.copy(),
+            data={"class_name": np.array(self.names, str)},
+        )
+
+    def draw(self, image: ImageLike | None = None) -> Image.Image:
+        """A copy of the image with boxes, names and scores. Pass `image` unless it came from a file."""
+        source = self._own_image() if image is None else image
+        if source is None:
+            raise FrcnnError(
+                "these detections came neither from an image file nor from stream(): pass the image to draw()"
+            )
+        return self._drawn_on(load_image(source), scale=1)
+
+    def _repr_jpeg_(self) -> bytes:
+        """What a notebook shows. If the image is gone, the boxes are drawn on grey."""
+        size = fitted_size(self.width, self.height, min(_NOTEBOOK_SIDE, max(self.width, self.height)))
+        image = Image.new("RGB", size, (PADDING_GREY,) * 3)
+        source = self._in_memory() if self._in_memory else self._own_image()
+        if source is not None:
+            with suppress(FrcnnError):
+                image, _ = load_fitted(source, max(size))
+        file = BytesIO()
+        self._drawn_on(image, scale=max(size) / max(self.width, self.height)).save(file, "JPEG", quality=90)
+        return file.getvalue()
+
+    def _own_image(self) -> ImageLike | None:
+        return self.image if self.frame is None else self.picture
+
+    def _drawn_on(self, image: Image.Image, scale: float) -> Image.Image:
+        captions = [f"{name} {score:.2f}" for name, score in zip(self.names, self.scores, strict=True)]
+        return draw_boxes(image, self.boxes * scale, self.labels, captions)

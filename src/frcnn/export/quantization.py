@@ -1,0 +1,55 @@
+"""Quantizes a network's heavy layers to int8 weights and inputs, with ONNX Runtime's quantizer."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnxruntime import quantization
+
+from frcnn.inference.preprocess import Prepared
+
+_LAYERS = ["Conv", "Gemm", "MatMul"]
+_BETWEEN_LAYERS = ["Add", "Relu", "MaxPool"]
+
+
+class _Feeds(quantization.CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, inputs: Iterator[Prepared]) -> None:
+        self.inputs = inputs
+
+    def get_next(self) -> dict[str, Any] | None:
+        for item in self.inputs:
+            feed = {"pixels": item.pixels, "size": item.size, "least_score": 0.5}
+            return {name: np.array(value, np.float32) for name, value in feed.items()}
+        return None
+
+
+def quantize(network: Any, inputs: Iterator[Prepared], scratch: Path) -> Any:
+    """From one `onnx_ir.Model` to another. The layers that give scores and deltas keep their floats."""
+    # So does the first, which is cheap, and would lose more accuracy than all the others together.
+    exact = {next(node for node in network.graph if node.op_type in _LAYERS)}
+    exact |= _after_the_hidden_layers(network.graph)
+    quantization.quantize_static(
+        ir.to_proto(network),
+        scratch / "int8.onnx",
+        _Feeds(inputs),
+        op_types_to_quantize=_LAYERS + _BETWEEN_LAYERS,
+        nodes_to_exclude=[node.name for node in exact],
+        activation_type=quantization.QuantType.QUInt8,
+        per_channel=True,
+        reduce_range=True,  # processors without VNNI overflow on full 8-bit weights
+    )
+    return ir.load(scratch / "int8.onnx")
+
+
+def _after_the_hidden_layers(graph: Any) -> set[Any]:
+    found = set()
+    waiting = [result.producer() for result in graph.outputs]
+    while waiting:
+        node = waiting.pop()
+        if node not in found:
+            found.add(node)
+            if node.op_type not in _LAYERS:
+                waiting += node.predecessors()
+    return found

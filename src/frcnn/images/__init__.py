@@ -1,0 +1,1 @@
+"""Decoding, resizing, tile geometry and drawing. Nothing here imports torch."""

@@ -1,1 +1,0 @@
-"""Several processes, on one machine or many, that share one piece of work. Mostly there is only one."""

@@ -1,0 +1,67 @@
+"""From samples to training examples: which steps of `transforms.py` a run uses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from numpy.random import Generator
+
+from frcnn.datasets.dataset import Kind, Sample
+from frcnn.images.resizing import ResizeRule
+from frcnn.images.sizes import Sizing
+from frcnn.model.spec import ModelSpec
+from frcnn.training.image_cache import ImageCache
+from frcnn.training.plan import Plan
+from frcnn.training.transforms import (
+    ColourJitter,
+    Example,
+    HorizontalFlip,
+    Mosaic,
+    Transform,
+    WholeImage,
+    apply,
+)
+
+
+@dataclass(frozen=True)
+class Augmenter:
+    samples: list[Sample]
+    images: ImageCache
+    steps: list[Transform]
+    size: Sizing  # from a sample's width and height to its examples'
+    padding: tuple[int, ...]  # RGB
+
+    @property
+    def makes_mosaics(self) -> bool:
+        return any(isinstance(step, Mosaic) for step in self.steps)
+
+    def example(self, indices: Sequence[int], rng: Generator) -> Example:
+        """Of one sample, or a mosaic of four."""
+        first, *partners = (self._load(self.samples[index]) for index in indices)
+        return apply(self.steps, replace(first, partners=partners), rng)
+
+    def _load(self, sample: Sample) -> Example:
+        ignored = sample.kinds != Kind.PLAIN
+        return Example(
+            self.images[sample], (sample.width, sample.height), sample.boxes, sample.labels, ignored
+        )
+
+
+def training_augmenter(samples: list[Sample], spec: ModelSpec, plan: Plan, flip: bool) -> Augmenter:
+    rule = spec.resize_rule
+    if not plan.recipe.augment:
+        return plain_augmenter(samples, rule, flip)
+    mosaic = Mosaic(plan.canvas, plan.image_size, rule.padding_colour, each_tile=[ColourJitter()])
+    steps: list[Transform] = [mosaic]
+    if flip:
+        steps.append(HorizontalFlip())
+    largest_shown = ResizeRule(round(plan.image_size * mosaic.scale_range[1]))
+    images = ImageCache(samples, largest_shown, enlarge=False)
+    return Augmenter(samples, images, steps, lambda width, height: plan.canvas, rule.padding_colour)
+
+
+def plain_augmenter(samples: list[Sample], rule: ResizeRule, flip: bool) -> Augmenter:
+    """Each image as prediction would see it, or its mirror image."""
+    steps: list[Transform] = [WholeImage()]
+    if flip:
+        steps.append(HorizontalFlip())
+    return Augmenter(samples, ImageCache(samples, rule), steps, rule.size, rule.padding_colour)

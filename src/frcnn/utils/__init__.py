@@ -1,0 +1,1 @@
+"""Plumbing with nothing particular to detection. Nothing here imports torch."""
