@@ -20,8 +20,8 @@ from PIL import Image
 
 from frcnn.datasets.dataset import Dataset, Sample
 from frcnn.datasets.discovery import load_dataset
+from frcnn.datasets.formats import WRITERS
 from frcnn.datasets.splitting import training_and_validation
-from frcnn.datasets.writing import WRITERS
 from frcnn.training.measure import Measurements
 
 WIDTH = 640

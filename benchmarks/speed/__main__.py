@@ -15,7 +15,7 @@ import exported
 import feeding
 import versus
 
-from frcnn.runtime.devices import choose_hardware, keep_freed_memory
+from frcnn.runtime.devices import choose_hardware
 
 PARTS = {
     "inference": versus.inference,
@@ -37,7 +37,6 @@ args = parser.parse_args()
 args.hardware = choose_hardware(args.device, None)
 args.on_gpu = args.hardware.device.type == "cuda"
 logging.getLogger("frcnn").setLevel("WARNING")
-keep_freed_memory()  # for the peer too
 for name in args.only or [name for name in PARTS if args.on_gpu or name != "short-run"]:
     print(f"\n{name}, on {args.hardware.device} in {args.hardware.dtype}", flush=True)
     with tempfile.TemporaryDirectory() as folder:

@@ -30,7 +30,7 @@ def times(model, pixels, folder):
     for ending in ("", ", int8"):
         network = onnx_ir.load(folder / "network.onnx")
         if ending:
-            network = quantize(network, iter([prepare_image(model.spec, pixels)]), folder)
+            network = quantize(network, iter([prepare_image(model.spec.resize_rule, pixels)]), folder)
         whole = framed(network, model.spec)
         (folder / "model.onnx").write_bytes(whole.SerializeToString())
         write_openvino(whole, folder / f"model{len(ending)}.xml")

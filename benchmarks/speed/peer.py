@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 from torchvision.io import decode_image
 
 from frcnn.datasets.discovery import load_dataset
-from frcnn.runtime.devices import autocast, choose_hardware, keep_freed_memory
+from frcnn.runtime.devices import autocast, choose_hardware
 
 
 def build(classes, pretrained, **options):
@@ -58,14 +58,14 @@ def tuned(model, hardware, compiled):
 def stepper(model, lr):
     """A function that trains on a list of uint8 images [3, H, W] and their targets."""
     model.train()
-    model.backbone.eval()  # frozen norms
+    model.backbone.eval()  # frozen batch norm
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimiser = torch.optim.SGD(parameters, lr, momentum=0.9, weight_decay=1e-4, fused=True)
+    optimizer = torch.optim.SGD(parameters, lr, momentum=0.9, weight_decay=1e-4, fused=True)
 
     def step(images, targets):
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         sum(model([image / 255 for image in images], targets).values()).backward()
-        optimiser.step()
+        optimizer.step()
 
     return step
 
@@ -76,7 +76,6 @@ def _read(samples):
 
 
 def _short_run(data, epochs, device, weights):
-    keep_freed_memory()
     dataset = load_dataset(data)
     hardware = choose_hardware(device, None)
     model = tuned(build(len(dataset.classes), weights == "pretrained"), hardware, compiled=False)
