@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from frcnn.training.run_folder import Run
     from frcnn.weights.importing import import_model
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Detections",
     "Detector",

@@ -39,12 +39,12 @@ class Pass(NamedTuple):
 
 
 # Compiled code rounds differently, which flips ReLUs and reorders proposals. Rounding to bfloat16 moves a
-# single layer's gradient by up to 0.7 of its norm, but the norms and the losses far less. A lost gradient
+# layer's gradient by up to 0.7 of its norm, its norm by up to 0.55, and a loss by under 0.1. A lost gradient
 # is off by 1, and a scrambled one by 1.4.
 _COMPILED_TOLERANCES: Tolerances = {
     lambda own: [*own.totals]: 0.25,
     lambda own: [*own.counts]: 0.25,
-    lambda own: [gradient.norm() for gradient in every_tensor(own.gradients)]: 0.5,
+    lambda own: [gradient.norm() for gradient in every_tensor(own.gradients)]: 0.7,
     lambda own: every_tensor(own.gradients): 1.1,
 }
 
