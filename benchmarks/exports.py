@@ -45,7 +45,11 @@ def score_exports(args, folder):
         start = time.perf_counter()
         path = detector.export(to=to, out=folder / file, int8=int8, samples=folder / "samples")
         seconds = time.perf_counter() - start
-        run = load_savedmodel(path) if to == "savedmodel" else open_runtime(path, "cpu", None)
+        run = (
+            load_savedmodel(path, detector.model.spec)
+            if to == "savedmodel"
+            else open_runtime(path, "cpu", None)
+        )
         found = [
             Detections(*run(np.asarray(load_image(s.image)), 0.005), dataset.classes, s.width, s.height)
             for s in samples

@@ -21,7 +21,7 @@ from PIL import Image
 from frcnn.datasets.dataset import Dataset, Sample
 from frcnn.datasets.discovery import load_dataset
 from frcnn.datasets.formats import WRITERS
-from frcnn.datasets.splitting import training_and_validation
+from frcnn.datasets.splitting import split_for_training
 from frcnn.training.measure import Measurements
 
 WIDTH = 640
@@ -53,7 +53,7 @@ def generate(folder, kind, count):
 
 
 def open_for_training(folder):
-    training, validation, _ = training_and_validation(load_dataset(folder), seed=0)
+    training, validation, _ = split_for_training(load_dataset(folder), seed=0)
     Measurements(training).anchors(512, [8, 16, 32])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
         1e6 if sys.platform == "darwin" else 1e6 / 1024

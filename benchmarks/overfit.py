@@ -31,7 +31,7 @@ def main():
     args = parser.parse_args()
     logging.getLogger("frcnn").setLevel("ERROR")
     dataset = load_dataset(args.data)
-    labelled = [sample for sample in training_split(dataset)[1] if sample.has_objects]
+    labelled = [sample for sample in training_split(dataset) if sample.has_objects]
     few = sorted(labelled, key=lambda s: -s.areas.min() / (s.width * s.height))[len(labelled) // 4 :][
         : args.images
     ]
@@ -40,9 +40,9 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             data = Path(folder, "data")
             out = Path(folder, "run")
-            write_dataset(replace(dataset, splits={"train": few, "val": few}), "coco", data)
+            write_dataset(replace(dataset, splits={"all": few}), "coco", data)
             run = Detector(model).train(
-                data, out=out, imgsz=args.imgsz, epochs=args.epochs, batch=args.batch, flip=False
+                data, val=data, out=out, imgsz=args.imgsz, epochs=args.epochs, batch=args.batch, flip=False
             )
         print(f"{model:16} {run.scores.AP:5.3f}  {run.scores.AP50:5.3f}  {run.seconds:7.0f}", flush=True)
 

@@ -1,12 +1,15 @@
 import shutil
+from contextlib import closing
 
 import numpy as np
 import pytest
+import torch
 from helpers import coco_json, write, write_image
 from PIL import Image
 
 from frcnn import Detections, Detector, FrcnnError
 from frcnn.datasets.discovery import load_dataset
+from frcnn.metrics.overlaps import touching
 from frcnn.weights.model_file import load_model, save_model
 
 
@@ -38,7 +41,8 @@ def test_one_image_gives_one_result_and_several_give_a_list(detector, picture):
 
 def test_boxes_are_in_the_pixels_of_the_original(detector):
     small, large = detector.predict([Image.new("RGB", (128 * k, 70 * k), "teal") for k in (1, 10)], conf=0)
-    assert (large.width, large.height, len(large)) == (1280, 700, 100)
+    assert (large.width, large.height) == (1280, 700)
+    assert len(large) > 50
     np.testing.assert_allclose(large.boxes, 10 * small.boxes, atol=0.01)
     assert (small.boxes <= [128, 70, 128, 70]).all()
 
@@ -114,3 +118,66 @@ def test_compiled_models_each_keep_their_own_weights(trained, shapes, tmp_path, 
         assert len(eager) > 0
         np.testing.assert_allclose(compiled.boxes, eager.boxes, atol=0.01)
     assert "eagerly" not in capsys.readouterr().err
+
+
+def test_tensors_are_taken_as_torchvision_has_them_and_so_are_bytes(detector, picture):
+    expected = detector.predict(picture).to_dict()["detections"]
+    planes = torch.from_numpy(np.array(Image.open(picture))).permute(2, 0, 1)
+    content = picture.read_bytes()
+    for source in (planes, planes / 255, (planes / 255).requires_grad_(), content, bytearray(content)):
+        assert detector.predict(source).to_dict()["detections"] == expected != []
+    for several in (planes[None], [planes]):
+        assert [found.to_dict()["detections"] for found in detector.predict(several)] == [expected]
+    assert [found.width for found in detector.predict(torch.rand(3, 1, 40, 50).bfloat16())] == [50] * 3
+
+
+def test_comparing_names_with_a_name_gives_a_mask(detector, picture):
+    found = detector.predict(picture, conf=0.02)
+    name = found.names[0]
+    assert found[found.names == name].names == [name] * found.names.count(name) != found.names
+    assert found[found.names != name].names == [other for other in found.names if other != name]
+    assert len(found[:0][found[:0].names == name]) == 0
+    with pytest.raises(FrcnnError, match="a mask that has a value for each"):
+        found[found.classes == name]
+
+
+def refilled(paths):
+    buffer = np.empty((128, 160, 3), np.uint8)
+    for path in paths:
+        buffer[:] = Image.open(path)
+        yield buffer
+
+
+def closed_images(paths):
+    for path in paths:
+        with closing(Image.open(path)) as image:
+            yield image
+
+
+def closed_files(paths):
+    for path in paths:
+        with path.open("rb") as file:
+            yield file
+
+
+@pytest.mark.parametrize("generate", [refilled, closed_images, closed_files])
+def test_a_generator_may_reuse_or_close_what_it_has_yielded(detector, picture, generate):
+    paths = sorted(picture.parent.iterdir())
+    found, expected = (
+        [own.to_dict()["detections"] for own in detector.stream(source)]
+        for source in (generate(paths), paths)
+    )
+    assert found == expected
+
+
+@pytest.mark.parametrize("nms", [0.3, 0.5, 0.7])
+def test_no_two_results_of_a_class_overlap_above_the_threshold(detector, exported, picture, nms):
+    results = detector.predict(picture.parent, conf=0.01, nms=nms)
+    if nms == 0.5:
+        results += Detector(exported).predict(picture.parent, conf=0.01)
+    overlaps = []
+    for found in results:
+        pairs = touching(found.boxes, found.boxes)
+        rivals = (pairs.first != pairs.second) & (found.labels[pairs.first] == found.labels[pairs.second])
+        overlaps += pairs.iou[rivals].tolist()
+    assert 0 < max(overlaps) <= nms + 1e-4

@@ -120,3 +120,16 @@ def test_names_in_pictures_are_letters_and_not_blanks(names):
     label = np.array([0])
     pictures = {draw_boxes(Image.new("RGB", (100, 100)), box, label, [name]).tobytes() for name in names}
     assert len(pictures) == 2
+
+
+def test_a_pngs_exif_counts_when_it_follows_the_pixels(tmp_path):
+    expected = load_image(marked(tmp_path / "before.png", 6))
+    content = (tmp_path / "before.png").read_bytes()
+    start = content.index(b"eXIf") - 4
+    end = start + 12 + int.from_bytes(content[start : start + 4])
+    path = write(
+        tmp_path / "after.png", content[:start] + content[end:-12] + content[start:end] + content[-12:]
+    )
+    assert read_header(str(path))[:2] == expected.size == (50, 100)
+    for source in (path, Image.open(path)):
+        assert np.array_equal(load_image(source), expected)

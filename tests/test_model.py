@@ -72,15 +72,21 @@ def test_the_rpn_at_some_anchors_gives_the_values_and_gradients_of_the_whole_pas
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
-def test_a_result_is_the_mean_of_the_close_boxes_by_their_squared_scores():
-    sizes = torch.tensor([[128.0, 96]] * 2)
-    plain, voted = (tiny_model(vote_iou=least).eval()(images(), sizes, 0.0) for least in (None, 0.2))
+@pytest.mark.parametrize("class_boxes", [False, True])
+def test_a_result_is_the_mean_of_its_classs_close_boxes_by_their_squared_scores(class_boxes):
+    def detect(vote_iou):
+        model = tiny_model(vote_iou=vote_iou, class_boxes=class_boxes).eval()
+        model.head.refine.bias.data.normal_(std=2)  # so that the classes' boxes differ
+        return model(images(), torch.tensor([[128.0, 96]] * 2), 0.0, nms_iou=1.0)
+
+    plain, voted = detect(None), detect(0.2)
     assert torch.equal(plain.scores, voted.scores)
     assert not torch.allclose(plain.boxes, voted.boxes)
     _, proposed, boxes, scores = (part[1] for part in plain.candidates)
     for box, label, result in zip(plain.boxes[1], plain.labels[1], voted.boxes[1], strict=True):
-        weights = scores[:, label] ** 2 * (proposed & (iou(box, boxes[:, 0]) >= 0.2))
-        torch.testing.assert_close(result, weights @ boxes[:, 0] / weights.sum())
+        voters = boxes[:, label if class_boxes else 0]
+        weights = scores[:, label] ** 2 * (proposed & (iou(box, voters) >= 0.2))
+        torch.testing.assert_close(result, weights @ voters / weights.sum())
 
 
 def test_predictions_have_a_fixed_shape_and_stay_inside_their_image():

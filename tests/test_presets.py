@@ -135,7 +135,7 @@ def test_nms_and_top_change_what_is_kept(trained, shapes):
 def test_val_writes_the_devkits_files(cli, trained, shapes, tmp_path):
     words = ("val", trained.model, shapes, "--split", "test", "--devkit", tmp_path / "out")
     assert cli(*words).status == 0
-    assert len(list((tmp_path / "out").iterdir())) == 4
+    assert len(list((tmp_path / "out").glob("*.txt"))) == 4
     best = Detector(trained.model).predict(shapes / "test/images/test-000.jpg", conf=0)[0]
     image, *values = (tmp_path / f"out/comp4_det_test_{best.names[0]}.txt").read_text().split()[:6]
     assert image == "test-000"

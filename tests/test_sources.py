@@ -26,7 +26,7 @@ def pictures(shapes):
     return [Image.open(path).convert("RGB") for path in sorted((shapes / "test/images").iterdir())[:5]]
 
 
-def record(path, pictures, times=TIMES, rotation=0, **options):
+def record(path, pictures, times=TIMES, rotation=0, mirrored=False, **options):
     path.parent.mkdir(exist_ok=True)
     with av.open(path, "w", options=options) as container:
         container.metadata["title"] = "caf\udce9"  # Latin-1, as old cameras write
@@ -34,8 +34,8 @@ def record(path, pictures, times=TIMES, rotation=0, **options):
         codec = stream.codec_context
         codec.width, codec.height = pictures[0].size
         codec.pix_fmt = "yuv444p"
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or mirrored:
+            stream.set_display_rotation(rotation, hflip=mirrored)
         for picture, time in zip(pictures, times, strict=True):
             frame = av.VideoFrame.from_image(picture)
             frame.pts = round(10 * time)
@@ -72,10 +72,14 @@ def test_the_annotated_video_plays_in_a_browser(cli, trained, pictures, tmp_path
     assert page.evaluate("document.querySelector('video').videoWidth") == 160
 
 
-def test_a_phones_video_is_turned_upright(pictures, tmp_path):
-    stored = [picture.transpose(Image.Transpose.ROTATE_90) for picture in pictures]
-    frame = next(video.read_file(str(record(tmp_path / "a.mov", stored, rotation=-90))))
-    assert abs(np.asarray(frame.image, int) - pictures[0]).mean() < 2
+@pytest.mark.parametrize("rotation", [0, 90, 180, -90])
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_a_phones_video_is_shown_as_a_player_shows_it(pictures, tmp_path, rotation, mirrored):
+    """FFmpeg turns the stored frame counter-clockwise, and then mirrors it."""
+    path = record(tmp_path / "a.mov", pictures, rotation=rotation, mirrored=mirrored)
+    expected = np.rot90(pictures[0], rotation // 90)
+    shown = np.asarray(next(video.read_file(str(path))).image, int)
+    assert abs(shown - (expected[:, ::-1] if mirrored else expected)).mean() < 2
 
 
 def test_only_a_stream_keeps_its_frames(detector, pictures, tmp_path):

@@ -17,6 +17,7 @@ from frcnn.datasets.dataset import Kind
 from frcnn.datasets.discovery import load_dataset
 from frcnn.images import decoding, large_image
 from frcnn.images.large_image import LargeImage
+from frcnn.images.resizing import ResizeRule
 from frcnn.images.tiling import Tiling
 from frcnn.inference.batching import Network
 from frcnn.inference.predictor import Predictor
@@ -28,7 +29,9 @@ from frcnn.weights.transfer import preset_spec
 
 
 def cut_crops(samples, tiling, side, folder, **options):
-    return write_crops(plan_crops(samples, Cropping(tiling, side), folder), tiling, (114,) * 3, **options)
+    return write_crops(
+        plan_crops(samples, Cropping(tiling, side), folder), tiling, ResizeRule(side), **options
+    )
 
 
 def scattered(seed, size, sides):

@@ -14,7 +14,7 @@ from torchvision.transforms.functional import to_tensor
 
 import frcnn
 from frcnn import Detector, FrcnnError
-from frcnn.weights.from_torchvision import BUILDERS
+from frcnn.weights.from_torchvision import BUILDERS, convert_state
 from frcnn.weights.model_file import load_model
 from frcnn.weights.presets import PRESETS
 
@@ -196,3 +196,15 @@ def test_coco_weights_offline_or_for_another_preset_are_clear_errors(cli, shapes
     monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", offline)
     assert "run `frcnn import` on it" in cli("val", "resnet50-fpn", shapes, "--weights", "coco").err
     assert "but not for small" in cli("train", shapes, "--model", "small", "--weights", "coco").err
+
+
+@pytest.mark.parametrize(
+    ("long_trained", "start", "eps"), [(False, None, 1e-5), (True, None, 1e-20), (True, "imagenet", 1e-5)]
+)
+def test_frozen_batch_norm_gets_the_eps_of_the_weights_that_training_began_from(long_trained, start, eps):
+    state = original("resnet50-fpn", 2).state_dict()
+    frozen = {key: value for key, value in state.items() if "num_batches" not in key}
+    if long_trained:
+        frozen["roi_heads.box_head.fc6.weight"].normal_(std=0.01)
+    model = convert_state(frozen, None, "x.pth", start)
+    assert {norm.eps for norm in model.backbone_batch_norms()} == {eps}

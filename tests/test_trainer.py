@@ -8,7 +8,7 @@ from helpers import FIXTURES, QUICK, examples_in, rows_of
 from safetensors import safe_open
 
 from frcnn import Detector, FrcnnError
-from frcnn.training.checkpoint import read_checkpoint, read_setup
+from frcnn.training.checkpoint import CHECKPOINT_VERSION, read_checkpoint, read_setup
 from frcnn.utils.stored import to_stored
 
 
@@ -91,7 +91,9 @@ def test_the_docs_log_a_run_to_mlflow(few, tmp_path, monkeypatch):
 
 
 def test_a_checkpoint_is_written_again_with_the_keys_of_its_format(tmp_path):
-    shutil.copy(FIXTURES / "checkpoint-1.safetensors", tmp_path / "checkpoint.safetensors")
+    shutil.copy(
+        FIXTURES / f"checkpoint-{CHECKPOINT_VERSION}.safetensors", tmp_path / "checkpoint.safetensors"
+    )
     with safe_open(tmp_path / "checkpoint.safetensors", "pt") as file:
         stored = file.metadata()
     for key, read in (("setup", read_setup(tmp_path)), ("progress", read_checkpoint(tmp_path).state)):

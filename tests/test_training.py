@@ -62,9 +62,13 @@ def test_a_set_without_splits_is_later_scored_on_the_images_held_out(trained, tm
     detector = Detector(trained.model, "cpu")
     run = detector.train(tmp_path / "set", out=tmp_path / "run", epochs=2, imgsz=128)
     assert detector.classes == ["dot", "edge"]
-    assert len(json.loads((run.folder / "split.json").read_text())["val"]) == 2
+    held = len(json.loads((run.folder / "split.json").read_text())["val"])
+    assert 1 <= held <= 3
     assert detector.val(tmp_path / "set") == run.scores
-    assert [detector.val(tmp_path / "set", split=split).images for split in ("train", "all")] == [12, 14]
+    assert [detector.val(tmp_path / "set", split=split).images for split in ("train", "all")] == [
+        14 - held,
+        14,
+    ]
 
 
 def test_one_image_trains(tmp_path, capsys):

@@ -9,12 +9,14 @@ from difflib import get_close_matches
 from numbers import Integral, Real
 from pathlib import Path
 from textwrap import fill
-from typing import Annotated, Any, TypedDict, TypeVar, cast, get_args
+from typing import Annotated, Any, Literal, TypedDict, TypeVar, cast, get_args, get_origin
 
 from frcnn.errors import FrcnnError
 
 Options = TypeVar("Options", bound=Mapping[str, Any])
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+Unlabelled = Literal["skip", "background"]
 
 EXPORT_FORMATS = ("onnx", "openvino", "savedmodel")
 _UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1}
@@ -55,6 +57,12 @@ def _image_size(help: str) -> Option:
     return Option(help, "N", least=64, most=8192)
 
 
+class DataOptions(TypedDict, total=False):
+    unlabelled: Annotated[
+        Unlabelled | None, Option("what images without a label file are (default: skip, if they are many)")
+    ]
+
+
 class SizeOptions(TypedDict, total=False):
     """Training's choices that decide how large the network sees the objects."""
 
@@ -62,7 +70,7 @@ class SizeOptions(TypedDict, total=False):
     tile: Annotated[int | None, _tile("for large images with small objects")]
 
 
-class TrainOptions(SizeOptions, total=False):
+class TrainOptions(DataOptions, SizeOptions, total=False):
     out: Annotated[Path | str | None, Option("folder for the run (default: a new one under runs/)", "DIR")]
     val: Annotated[str | Path | None, Option("a separate validation set", "DATA")]
     epochs: Annotated[int | None, Option("passes over the images (default: by their number)", "N", least=1)]
@@ -106,8 +114,11 @@ class DetectOptions(TypedDict, total=False):
     ]
 
 
-class ScoreOptions(TypedDict, total=False):
-    split: Annotated[str | None, Option("train, val, test or all (default: val, if there is one)", "NAME")]
+class ScoreOptions(DataOptions, total=False):
+    split: Annotated[
+        str | None,
+        Option("train, val, test or all (default: val, without images that were trained on)", "NAME"),
+    ]
     iou: Annotated[
         float, Option("IoU that the VOC scores require (default: 0.5)", "X", default=0.5, least=0.01, most=1)
     ]
@@ -142,9 +153,13 @@ class ExportOptions(ThresholdOptions, total=False):
 
 class ImportOptions(TypedDict, total=False):
     imgsz: Annotated[int | None, _image_size("long side that it was trained at, if not the usual")]
+    start: Annotated[
+        Literal["coco", "imagenet"] | None,
+        Option("the weights that a resnet50-fpn's training began from (default: judged by its head)"),
+    ]
 
 
-class AnchorOptions(SizeOptions, total=False):
+class AnchorOptions(DataOptions, SizeOptions, total=False):
     model: Annotated[str | None, Option("the preset to describe (default: as for train)", "NAME")]
     count: Annotated[int, Option("how many anchors (default: 9)", "N", default=9, least=1, most=100)]
     out: Annotated[Path | str | None, Option("draw a few images' anchors and targets here", "DIR")]
@@ -158,6 +173,11 @@ def declared(options: type) -> dict[str, tuple[Any, Option]]:
 def value_type(hint: Any) -> type:
     """`int` for `int | None`."""
     return next(iter(get_args(hint)), hint)
+
+
+def choices(kind: Any) -> tuple[str, ...]:
+    """The words that a `Literal` allows. For any other type, none."""
+    return get_args(kind) if get_origin(kind) is Literal else ()
 
 
 def checked(options: type[Options], keywords: Mapping[str, Any]) -> Options:
@@ -178,6 +198,10 @@ def checked(options: type[Options], keywords: Mapping[str, Any]) -> Options:
 
 
 def _converted(name: str, value: Any, kind: type, option: Option) -> Any:
+    if allowed := choices(kind):
+        if value not in allowed:
+            raise FrcnnError(f"{name} must be {' or '.join(allowed)}, not {value!r}")
+        return value
     if kind is bool and not isinstance(value, bool):
         raise FrcnnError(f"{name} must be True or False, not {value!r}")
     if kind in (int, float):

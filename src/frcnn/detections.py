@@ -10,13 +10,26 @@ import numpy as np
 from PIL import Image
 
 from frcnn.errors import FrcnnError
-from frcnn.images.decoding import ImageLike, load_fitted, load_image
+from frcnn.images.decoding import ImageLike, TiffPage, load_fitted, load_image
+from frcnn.images.depth import PixelRange
 from frcnn.images.drawing import draw_boxes
 from frcnn.images.sizes import PADDING_GREY, fitted_size
 from frcnn.utils.arrays import Floats, Ints
 from frcnn.utils.extras import needing
 
 _NOTEBOOK_SIDE = 1024
+
+
+class Names(list[str]):
+    """A list that, compared with one name, gives a mask: `found[found.names == "cat"]`."""
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, str):
+            return np.array([name == other for name in self], bool)
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> Any:
+        return ~(self == other) if isinstance(other, str) else super().__ne__(other)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,21 +49,25 @@ class Detections:
     height: int
     image: str | None = None  # the file, if it came from one
     # For a frame of a video: its index from 0, its time in seconds and, from `stream`, the frame itself.
+    # A page of a TIFF stack has only the index.
     frame: int | None = None
     time: float | None = None
     picture: Image.Image | None = field(default=None, repr=False)
     # An array or a PIL image, for a notebook. Weak, or a list of results would keep every image alive.
     _in_memory: "weakref.ref[Any] | None" = field(default=None, repr=False)
+    _pixel_range: PixelRange | None = field(default=None, repr=False)  # the model's
 
     @property
-    def names(self) -> list[str]:
+    def names(self) -> Names:
         """Each detection's class name."""
-        return [self.classes[label] for label in self.labels]
+        return Names(self.classes[label] for label in self.labels)
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, index: Any) -> "Detections":
+        if isinstance(index, bool | np.bool_):
+            raise FrcnnError(f"index detections with a mask that has a value for each, and not with {index}")
         rows = np.atleast_1d(np.arange(len(self))[index])
         return replace(self, boxes=self.boxes[rows], scores=self.scores[rows], labels=self.labels[rows])
 
@@ -63,7 +80,7 @@ class Detections:
         scores = self.scores.astype(float).round(5).tolist()
         rows = zip(boxes, self.names, scores, strict=True)
         detections = [{"box": box, "label": name, "score": score} for box, name, score in rows]
-        moment = {} if self.time is None else {"frame": self.frame, "time": round(self.time, 4)}
+        moment = {key: round(value, 4) for key, value in self._moment().items()}
         return {
             "image": self.image,
             **moment,
@@ -77,11 +94,10 @@ class Detections:
         with needing("pandas", "to_pandas"):
             import pandas
 
-        moment = {} if self.time is None else {"frame": self.frame, "time": self.time}
         corners = dict(zip(("x1", "y1", "x2", "y2"), self.boxes.T, strict=True))
-        names = pandas.Series(self.names, dtype=str)
+        names = pandas.Series(list(self.names), dtype=str)
         return pandas.DataFrame(
-            {"image": self.image, **moment, **corners, "label": names, "score": self.scores}
+            {"image": self.image, **self._moment(), **corners, "label": names, "score": self.scores}
         )
 
     def to_supervision(self) -> Any:
@@ -103,7 +119,7 @@ class Detections:
             raise FrcnnError(
                 "these detections came neither from an image file nor from stream(): pass the image to draw()"
             )
-        return self._drawn_on(load_image(source), scale=1)
+        return self._drawn_on(load_image(source, self._pixel_range), scale=1)
 
     def _repr_jpeg_(self) -> bytes:
         """What a notebook shows. If the image is gone, the boxes are drawn on grey."""
@@ -112,13 +128,20 @@ class Detections:
         source = self._in_memory() if self._in_memory else self._own_image()
         if source is not None:
             with suppress(FrcnnError):
-                image, _ = load_fitted(source, max(size))
+                image, _ = load_fitted(source, max(size), self._pixel_range)
         file = BytesIO()
         self._drawn_on(image, scale=max(size) / max(self.width, self.height)).save(file, "JPEG", quality=90)
         return file.getvalue()
 
+    def _moment(self) -> dict[str, float]:
+        return {
+            key: value for key, value in (("frame", self.frame), ("time", self.time)) if value is not None
+        }
+
     def _own_image(self) -> ImageLike | None:
-        return self.image if self.frame is None else self.picture
+        if self.time is not None:
+            return self.picture
+        return self.image if self.image is None or self.frame is None else TiffPage(self.image, self.frame)
 
     def _drawn_on(self, image: Image.Image, scale: float) -> Image.Image:
         captions = [f"{name} {score:.2f}" for name, score in zip(self.names, self.scores, strict=True)]

@@ -25,7 +25,7 @@ from frcnn.datasets.dataset import Dataset
 from frcnn.datasets.discovery import load_dataset
 from frcnn.detections import Detections
 from frcnn.errors import FrcnnError, did_you_mean
-from frcnn.images.decoding import ImageLike
+from frcnn.images.decoding import ImageLike, TensorLike
 from frcnn.inference import sources, video
 from frcnn.inference.exported import ExportedPredictor
 from frcnn.inference.runtimes import find_export, open_runtime
@@ -177,6 +177,8 @@ class Detector:
     def val(self, data: str | Path, **options: Unpack[ValOptions]) -> Scores:
         """Scores the model on one split of `data`. Classes are matched by name.
 
+        Unless `split` is given, the images that the model was trained on are left out.
+
         Example:
             print(detector.val("my-data", split="test").AP50)
         """
@@ -184,10 +186,9 @@ class Detector:
         group = self.process_group
         if chosen["out"]:
             self._in_torch("a report")
-        dataset = self._in_own_classes(data)
-        if self.path:
-            dataset = held_out.restore(self.path.parent, dataset)
-        split, samples = dataset.split_to_score(chosen["split"])
+        dataset = self._in_own_classes(load_dataset(data, unlabelled=chosen["unlabelled"]))
+        model_folder = self.path.parent if self.path else None
+        split, samples = held_out.split_to_score(dataset, chosen["split"], self._spec, model_folder)
         # A place that cannot be written is refused before the work.
         devkit = chosen["devkit"] if group.is_main else None
         paths = devkit_files(Path(devkit), split, dataset.classes) if devkit else None
@@ -206,10 +207,10 @@ class Detector:
         return scores
 
     @overload
-    def predict(self, source: str | Path, **options: Unpack[PredictOptions]) -> Any: ...
+    def predict(self, source: str | Path | TensorLike, **options: Unpack[PredictOptions]) -> Any: ...
     @overload
     def predict(
-        self, source: Image.Image | NDArray[Any] | IO[bytes], **options: Unpack[PredictOptions]
+        self, source: Image.Image | NDArray[Any] | bytes | IO[bytes], **options: Unpack[PredictOptions]
     ) -> Detections: ...
     @overload
     def predict(self, source: Sequence[ImageLike], **options: Unpack[PredictOptions]) -> list[Detections]: ...
@@ -218,8 +219,8 @@ class Detector:
         """Finds objects. One image gives `Detections`, and anything else a list of them.
 
         Args:
-            source: An image (a file, a PIL image or an RGB array), a list of images, a folder, a pattern
-                or a video.
+            source: An image (a file, its bytes, a PIL image, an RGB array or a tensor), a list or a batch of
+                images, a folder, a pattern, a TIFF stack or a video.
 
         Example:
             found = detector.predict("photo.jpg", conf=0.3)
@@ -301,7 +302,7 @@ class Detector:
         state = vars(self) | {"_torch_predictor": None, "_latest_image": None}
         state.pop("_hardware", None)
         if isinstance(self._model, ExportedPredictor):
-            state["_model"] = self._model.path
+            state["_model"] = self.path
         elif not isinstance(self._model, str) and self._hardware.device.type != "cpu":
             state["_model"] = deepcopy(self._model).cpu()
         return state
@@ -349,8 +350,8 @@ class Detector:
     def _load(self, path: Path) -> None:
         if exported := find_export(path):
             runtime = open_runtime(exported, self._device, self._precision)
-            self._model = ExportedPredictor(runtime, exported.absolute())
-            self.path = exported
+            self._model = ExportedPredictor(runtime)
+            self.path = exported.absolute()
             return
         if path.is_dir():
             path /= run_folder.MODEL
@@ -366,7 +367,7 @@ class Detector:
 
         self._model = load_model(path).to(self._hardware.device)
         self._torch_predictor = None
-        self.path = path
+        self.path = path.absolute()
 
     @cached_property
     def _hardware(self) -> "Hardware":
@@ -409,17 +410,18 @@ class Detector:
             self._torch_predictor = Predictor(model, self._hardware.dtype)
         return self._torch_predictor
 
-    def _in_own_classes(self, data: str | Path) -> Dataset:
+    def _in_own_classes(self, dataset: Dataset) -> Dataset:
         """The dataset with the model's classes first, and in their order."""
         known = self.classes
-        dataset = load_dataset(data)
         if not self._spec.head_width:
             if len(dataset.classes) > 1:
                 log.warning("This model finds objects without naming them, so all classes are scored as one")
             return dataset.as_one_class(known[0])
         unknown = [name for name in dataset.classes if name not in known]
         if len(unknown) == len(dataset.classes):
-            raise FrcnnError(f"{data}: none of its classes {unknown[:5]} is among the model's {known[:5]}")
+            raise FrcnnError(
+                f"{dataset.source}: none of its classes {unknown[:5]} is among the model's {known[:5]}"
+            )
         if unknown:
             log.warning(f"The model does not know {', '.join(unknown)}, so their objects count as missed")
         return dataset.with_classes(known + unknown)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 import frcnn
-from frcnn.config import Options, checked, declared, suggest_option, value_type
+from frcnn.config import Options, checked, choices, declared, suggest_option, value_type
 from frcnn.runtime.distributed import SINGLE_PROCESS, ProcessGroup
 from frcnn.utils.console import print_line
 
@@ -49,6 +49,8 @@ def add_options(parser: ArgumentParser, options: type) -> None:
         kind = value_type(hint)
         if kind is bool:
             parser.add_argument(_as_flag(name), help=option.help, action=BooleanOptionalAction)
+        elif choices(kind):
+            parser.add_argument(_as_flag(name), help=option.help, choices=choices(kind))
         else:
             parser.add_argument(_as_flag(name), help=option.help, type=kind, metavar=option.metavar)
 

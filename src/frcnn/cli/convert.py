@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 import frcnn
 from frcnn.cli import arguments
+from frcnn.config import DataOptions
 
 EXAMPLES = ["frcnn convert my-data --to coco --out my-coco"]
 
@@ -14,11 +15,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     arguments.add_data(parser)
     parser.add_argument("--to", choices=WRITERS, required=True, help="the format to write")
     parser.add_argument("--out", metavar="DIR", required=True, help="a new or empty folder")
+    arguments.add_options(parser, DataOptions)
     arguments.add_json(parser)
 
 
 def run(args: Namespace) -> None:
-    folder = frcnn.convert(args.data, to=args.to, out=args.out)
+    folder = frcnn.convert(args.data, to=args.to, out=args.out, **arguments.given_options(args, DataOptions))
     if args.json:
         arguments.print_json({"format": args.to, "folder": str(folder)})
     else:

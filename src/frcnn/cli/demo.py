@@ -22,6 +22,7 @@ def run(args: Namespace) -> None:
     from frcnn.datasets.synthetic import write_shapes
     from frcnn.inference.saving import save_images
     from frcnn.utils.outputs import output_folder
+    from frcnn.utils.own_output import mark_dataset
 
     seconds(args.time)
     detector = frcnn.Detector("small", args.device)
@@ -31,6 +32,7 @@ def run(args: Namespace) -> None:
     if data.exists():
         raise FrcnnError(f"{data}: it exists already, and is kept; choose another folder")
     write_shapes(data, {"train": 300, "val": 40, "test": 24})
+    mark_dataset(data)
     trained = detector.train(data, out=folder / "run", time=args.time)
     scores = detector.val(data, split="test")
     save_images(detector.stream(data / "test"), predictions)

@@ -9,9 +9,9 @@ from typing import Any
 import yaml
 
 from frcnn.datasets import files
-from frcnn.datasets.dataset import Problem
 from frcnn.datasets.formats.parsing import read_lines, reading, within_limit
 from frcnn.datasets.formats.yolo import read_class_list
+from frcnn.datasets.problems import Fault, Problem
 from frcnn.errors import FrcnnError, first_line
 
 _SPLIT_KEYS = ("train", "val", "valid", "validation", "test")
@@ -116,10 +116,12 @@ def list_images(config: DataYaml, problems: list[Problem]) -> dict[str, list[str
             except FileNotFoundError as error:
                 if split != "test":
                     raise FrcnnError(f"{config.path}: {split}: {error}") from None
-                problems.append(Problem(config.path, f"test: {error}; left out"))
+                problems.append(Problem(Fault.MISSING_IMAGE, config.path, f"test: {error}; left out"))
                 continue
             if moved:
-                problems.append(Problem(config.path, f"{split}: {entry} is not there; {place} is used"))
+                problems.append(
+                    Problem(Fault.MOVED, config.path, f"{split}: {entry} is not there; {place} is used")
+                )
             splits.setdefault(split, []).extend(_images_at(place, config, problems))
     return splits
 
@@ -149,7 +151,7 @@ def _locate(written: str, beside: str) -> tuple[str, bool]:
 def _images_at(place: str, config: DataYaml, problems: list[Problem]) -> list[str]:
     if os.path.isdir(place):
         inner = os.path.join(place, "images")
-        return [path for path in files.walk(inner if os.path.isdir(inner) else place) if files.is_image(path)]
+        return files.images_among(files.walk(inner if os.path.isdir(inner) else place))
     if files.is_image(place):
         return [place]
 
@@ -168,7 +170,7 @@ def _images_at(place: str, config: DataYaml, problems: list[Problem]) -> list[st
         if image:
             images.append(image)
         else:
-            problems.append(Problem(place, f"{line.strip()} was not found; left out"))
+            problems.append(Problem(Fault.MISSING_IMAGE, place, f"{line.strip()} was not found; left out"))
     return images
 
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from enum import IntEnum
-from typing import NamedTuple
+from enum import Enum, IntEnum, auto
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from frcnn.datasets.problems import Problem
 from frcnn.errors import FrcnnError
+from frcnn.images.appearance import Appearance
 from frcnn.utils.arrays import Floats, Ints
 from frcnn.utils.console import counted
 
@@ -29,6 +31,12 @@ class Kind(IntEnum):
         return cls.DIFFICULT if difficult else cls.PLAIN
 
 
+class Labelling(Enum):
+    LABELLED = auto()  # perhaps as empty
+    BACKGROUND = auto()  # it has no label file, among images that have
+    PENDING = auto()  # its whole split has no labels
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Sample:
     """One image and its labels."""
@@ -41,6 +49,12 @@ class Sample:
     kinds: NDArray[np.uint8]  # [N] of Kind
     areas: Floats  # [N]: what scoring sorts by size; COCO gives the mask's, other formats the box's
     cut_from: str | None = field(default=None, kw_only=True)  # for a crop, the user's file
+    labelling: Labelling = field(default=Labelling.LABELLED, kw_only=True)
+    appearance: Appearance = field(default=cast(Appearance, None), kw_only=True, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.appearance is None or self.appearance.path != self.image:
+            object.__setattr__(self, "appearance", Appearance(self.image))
 
     def objects(self) -> Iterator[tuple[int, list[float], int, float]]:
         """Each box's label, corners, kind and area, as plain numbers."""
@@ -52,21 +66,6 @@ class Sample:
     def has_objects(self) -> bool:
         """Whether any box counts in training and scoring."""
         return bool((self.kinds == Kind.PLAIN).any())
-
-
-class Problem(NamedTuple):
-    file: str
-    message: str  # what is wrong, and what was done about it
-    fatal: bool = False  # nothing could be done
-
-    @classmethod
-    def from_error(cls, file: str, error: FrcnnError, remedy: str | None = None) -> "Problem":
-        """Fatal unless there is a remedy."""
-        message = str(error).removeprefix(f"{file}: ")
-        return cls(file, f"{message}; {remedy}" if remedy else message, fatal=remedy is None)
-
-    def __str__(self) -> str:
-        return f"{self.file}: {self.message}"
 
 
 @dataclass(frozen=True)

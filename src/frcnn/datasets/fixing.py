@@ -2,49 +2,75 @@
 
 import unicodedata
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from frcnn.datasets.dataset import Problem, Sample
+from frcnn.datasets.dataset import Sample
 from frcnn.datasets.formats.record import COLUMNS, Record
+from frcnn.datasets.problems import Fault, Problem
 from frcnn.errors import FrcnnError
-from frcnn.images.decoding import Header, load_fitted, read_header
+from frcnn.images.appearance import Appearance
+from frcnn.images.decoding import Header, read_header
 from frcnn.utils.arrays import Bools, Ints
 from frcnn.utils.console import progress
+from frcnn.utils.threads import decoding_threads, map_ahead
 
 # Only decoding shows damage in the middle of a file. Up to this size, a whole set takes a second or two.
 _DECODE_ALL_IMAGES = 2000
 _DECODE_ALL_BYTES = 100e6
 
+_Sizes = tuple[tuple[float, float], tuple[int, int]]  # as a label file states it, and the image's
 
-def read_headers(images: list[str], problems: list[Problem]) -> dict[str, Header]:
-    """The headers of the images that are readable and whole."""
-    headers = {}
-    for image in progress(images, desc="Images"):
-        try:
-            headers[image] = read_header(image)
-        except FrcnnError as error:
-            problems.append(Problem.from_error(image, error, "left out"))
 
-    def fault(image: str) -> FrcnnError | None:
+class ImageFile(NamedTuple):
+    header: Header
+    appearance: Appearance
+
+
+def read_images(paths: list[str], problems: list[Problem]) -> dict[str, ImageFile]:
+    """Those that are readable and whole."""
+    images: dict[str, ImageFile] = {}
+
+    def leave_out(path: str, error: FrcnnError) -> None:
+        images.pop(path, None)
+        cause = str(error).removeprefix(f"{path}: ")
+        problems.append(Problem(Fault.UNREADABLE_IMAGE, path, f"{cause}; left out"))
+
+    def decoding_error(path: str) -> FrcnnError | None:
         try:
-            load_fitted(image, 1)
+            images[path].appearance.glance()
         except FrcnnError as error:
             return error
         return None
 
-    small = len(headers) <= _DECODE_ALL_IMAGES and sum(h.bytes for h in headers.values()) <= _DECODE_ALL_BYTES
-    doubtful = [image for image, header in headers.items() if small or not header.ends_properly]
-    with ThreadPoolExecutor(4) as pool:
-        faults = progress(pool.map(fault, doubtful), total=len(doubtful), desc="Decoding")
-        for found, image in zip(faults, doubtful, strict=True):
-            if found:
-                del headers[image]
-                problems.append(Problem.from_error(image, found, "left out"))
-    return headers
+    for path in progress(paths, desc="Images"):
+        try:
+            images[path] = ImageFile(read_header(path), Appearance(path))
+        except FrcnnError as error:
+            leave_out(path, error)
+    headers = {path: image.header for path, image in images.items()}
+    total_bytes = sum(header.bytes for header in headers.values())
+    is_small = len(headers) <= _DECODE_ALL_IMAGES and total_bytes <= _DECODE_ALL_BYTES
+    doubtful = [path for path, header in headers.items() if is_small or not header.ends_properly]
+    threads = decoding_threads(
+        max((headers[path].width * headers[path].height for path in doubtful), default=1)
+    )
+    errors = progress(map_ahead(decoding_error, doubtful, threads), total=len(doubtful), desc="Decoding")
+    for path, failure in zip(doubtful, list(errors), strict=True):
+        if failure:
+            leave_out(path, failure)
+
+    for path, header in headers.items():
+        if header.pages > 1:
+            problems.append(Problem(Fault.PARTLY_READ, path, f"has {header.pages} pages; the first is used"))
+        if header.bands and header.bands > 3:
+            problems.append(
+                Problem(Fault.PARTLY_READ, path, f"has {header.bands} bands; the first three are used")
+            )
+    return images
 
 
 def class_name(written: str) -> str:
@@ -72,14 +98,15 @@ def report_similar_names(sources: dict[str, str], problems: list[Problem]) -> No
         if len(names) > 1:
             done = "merged" if len(set(map(class_name, names))) == 1 else "kept as separate classes"
             message = f"the names {', '.join(map(repr, names))} differ only by case or spaces; {done}"
-            problems.append(Problem(sources[names[-1]], message))
+            problems.append(Problem(Fault.CLASS_NAMES, sources[names[-1]], message))
 
 
 def build_samples(
-    records: dict[str, Record], headers: dict[str, Header], classes: list[str], problems: list[Problem]
+    records: dict[str, Record], files: dict[str, ImageFile], classes: list[str], problems: list[Problem]
 ) -> list[Sample]:
     """Works on all boxes of a split at once: image by image, a million would take too long."""
-    images = [image for image in records if image in headers]
+    headers = {image: files[image].header for image in records if image in files}
+    images = list(headers)
     used = [records[image] for image in images]
     counts = [len(record.names) for record in used]
     starts = np.cumsum([0, *counts])
@@ -92,19 +119,25 @@ def build_samples(
     sizes = np.array([headers[image][:2] * 2 for image in images], float).reshape(-1, 4)
     relative = np.array([record.relative for record in used], bool)
     boxes = rows[:, :4] * np.where(relative[:, None], sizes, 1)[owners]
-    for image, record, start, end in zip(images, used, starts, starts[1:], strict=False):
-        _reconcile_size(record, image, headers[image], boxes[start:end], problems)
+    own_boxes = np.split(boxes, starts[1:-1])
+    resized = _resized_after_labelling(zip(used, headers.values(), own_boxes, strict=False))
+    for image, record, own in zip(images, used, own_boxes, strict=False):
+        _reconcile_size(record, image, headers[image], own, resized, problems)
         if record.skipped:
             shapes = ", ".join(sorted(set(record.skipped)))
             problems.append(
-                Problem(record.source, f"shapes without a box in {record.image} ({shapes}); dropped")
+                Problem(
+                    Fault.DROPPED,
+                    record.source,
+                    f"shapes without a box in {record.image} ({shapes}); dropped",
+                )
             )
 
-    def report(faulty: Bools | np.bool_, message: str) -> None:
+    def report(faulty: Bools | np.bool_, message: str, fault: Fault = Fault.DROPPED) -> None:
         for row in np.flatnonzero(faulty):
             record = used[owners[row]]
             which = f"box {row - starts[owners[row]] + 1} ({classes[labels[row]]}) of {record.image}"
-            problems.append(Problem(record.source, f"{which} {message}"))
+            problems.append(Problem(fault, record.source, f"{which} {message}"))
 
     finite = np.isfinite(boxes).all(1)
     boxes[~finite] = 0
@@ -118,23 +151,56 @@ def build_samples(
     report(finite & ~solid, "has no area; dropped")
     report(solid & ~inside, "lies outside the image; dropped")
     report(repeated, "is there twice; one is dropped")
-    report(keep & (ordered != boxes).any(1), "has its corners reversed; put in order")
-    report(keep & (np.abs(clipped - ordered) > 1.001).any(1), "reaches outside the image; clipped")
+    report(keep & (ordered != boxes).any(1), "has its corners reversed; put in order", Fault.FIXED_BOX)
+    report(
+        keep & (np.abs(clipped - ordered) > 1.001).any(1),
+        "reaches outside the image; clipped",
+        Fault.FIXED_BOX,
+    )
 
     box_areas = (clipped[:, 2:] - clipped[:, :2]).prod(1)
     areas = np.where(rows[:, 5] > 0, rows[:, 5], box_areas).astype(np.float32)
     columns: list[NDArray[Any]] = [clipped[keep], labels[keep], rows[keep, 4].astype(np.uint8), areas[keep]]
     edges = np.searchsorted(owners[keep], np.arange(len(images) + 1)).tolist()
     return [
-        Sample(image, headers[image].width, headers[image].height, *(column[start:end] for column in columns))
+        Sample(
+            image,
+            headers[image].width,
+            headers[image].height,
+            *(column[start:end] for column in columns),
+            labelling=records[image].labelling,
+            appearance=files[image].appearance,
+        )
         for image, start, end in zip(images, edges, edges[1:], strict=False)
     ]
 
 
+def _resized_after_labelling(labelled: Iterable[tuple[Record, Header, NDArray[Any]]]) -> set[_Sizes]:
+    """The stated and real sizes whose boxes, taken together, fill the stated size and not the real one."""
+    reaches: dict[_Sizes, NDArray[Any]] = {}
+    for record, header, boxes in labelled:
+        if record.size and record.size != header[:2] and min(record.size) > 0 and len(boxes):
+            sizes = (record.size, header[:2])
+            reaches[sizes] = np.fmax(reaches.get(sizes, 0), boxes[:, 2:].max(0))
+    resized = set()
+    for (stated, real), reach in reaches.items():
+        scale_x, scale_y = np.divide(real, stated)
+        is_enlarged = scale_x > 1 and abs(scale_x / scale_y - 1) < 0.01
+        overflows = (reach > 1.05 * np.array(real)).any()
+        if (reach <= 1.01 * np.array(stated) + 1).all() and (overflows or is_enlarged):
+            resized.add((stated, real))
+    return resized
+
+
 def _reconcile_size(
-    record: Record, image: str, header: Header, boxes: NDArray[Any], problems: list[Problem]
+    record: Record,
+    image: str,
+    header: Header,
+    boxes: NDArray[Any],
+    resized: set[_Sizes],
+    problems: list[Problem],
 ) -> None:
-    """Turns `boxes` in place if the stated size shows that they were drawn on the stored pixels."""
+    """Changes `boxes` in place if the stated size shows that they were drawn on other pixels."""
     if record.size is None or record.size == (header.width, header.height):
         return
     if header.orientation >= 5 and record.size == (header.height, header.width):
@@ -145,9 +211,13 @@ def _reconcile_size(
             boxes[:, [1, 3]] = header.height - boxes[:, [3, 1]]
         message = f"the boxes refer to {image} before its EXIF rotation; turned with it"
     else:
+        done = "the image's size is used"
+        if (record.size, header[:2]) in resized:
+            boxes *= np.tile(np.divide(header[:2], record.size), 2)
+            done = "the boxes are scaled with it"
         stated = "{:g}x{:g}".format(*record.size)
-        message = f"says {stated}, but {image} is {header.width}x{header.height}; the image's size is used"
-    problems.append(Problem(record.source, message))
+        message = f"says {stated}, but {image} is {header.width}x{header.height}; {done}"
+    problems.append(Problem(Fault.WRONG_SIZE, record.source, message))
 
 
 def _repeats(owners: Ints, labels: Ints, kinds: NDArray[Any], boxes: NDArray[Any]) -> Bools:

@@ -6,12 +6,12 @@ from collections import defaultdict
 from functools import lru_cache
 
 from frcnn.datasets import files
-from frcnn.datasets.dataset import Problem
+from frcnn.datasets.problems import Fault, Problem
 
 Key = tuple[str, ...]
 
 
-def _fold(text: str) -> str:
+def folded(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold()
 
 
@@ -19,7 +19,7 @@ def _fold(text: str) -> str:
 def _folder_key(folder: str) -> Key:
     """Without words like `images` and `labels`, so that an image and its label file get the same key."""
     generic = files.IMAGE_FOLDERS | files.LABEL_FOLDERS | {"", "."}
-    return tuple(part for part in _fold(folder).split(os.sep) if part not in generic)
+    return tuple(part for part in folded(folder).split(os.sep) if part not in generic)
 
 
 def _key(path: str) -> Key:
@@ -30,7 +30,7 @@ def _stem_key(name: str) -> str:
     """Without any image suffix: `a`, `a.jpg` and `a.jpg.png` may each be a label file's name for an image."""
     while files.is_image(name):
         name = name.rpartition(".")[0]
-    return _fold(name)
+    return folded(name)
 
 
 class ImageIndex:
@@ -55,7 +55,7 @@ class ImageIndex:
             return found[0]
         self.contested.update(found)
         fault = f"could mean {found[0]} or {found[1]}" if found else "was not found among the images"
-        problems.append(Problem(source, f"{name[:200]} {fault}; left out"))
+        problems.append(Problem(Fault.MISSING_IMAGE, source, f"{name[:200]} {fault}; left out"))
         return None
 
     def find(self, name: str, source: str) -> list[str]:

@@ -5,10 +5,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from frcnn.datasets import files
-from frcnn.datasets.dataset import Problem
 from frcnn.datasets.formats import FORMATS, LabelFormat, yolo
 from frcnn.datasets.formats.record import LabelFile, Record, Surroundings
 from frcnn.datasets.layout import Layout
+from frcnn.datasets.problems import Fault, Problem
 from frcnn.errors import FrcnnError
 from frcnn.utils.console import progress
 
@@ -55,7 +55,7 @@ def read_labels(layout: Layout, problems: list[Problem]) -> Labels:
     chosen = candidates[0]
     for other in candidates[1:]:
         message = f"{other.format.name} labels are here too; {chosen.format.name} comes first"
-        problems.append(Problem(other.first, message))
+        problems.append(Problem(Fault.RIVAL_LABELS, other.first, message))
     if chosen.per_image:
         labels = Labels(chosen.format)
         # labelImg can change format between images, and those images are not background.
@@ -105,6 +105,7 @@ def _read_per_image(candidate: _Candidate, layout: Layout, labels: Labels, probl
     surroundings = Surroundings(
         other_files=layout.others,
         classes=config.classes if config else None,
+        classes_file=config.path if config else "",
         keypoints=config is not None and config.keypoints,
         declare_classes=labels.classes.extend,
         report=problems.append,
@@ -137,7 +138,9 @@ def _pair_by_stem(paths: list[str], layout: Layout, problems: list[Problem]) -> 
         if rival != path:
             wins = layout.index.mirrors(path, image) and not layout.index.mirrors(rival, image)
             paired[image], loser = (path, rival) if wins else (rival, path)
-            problems.append(Problem(loser, f"{image} takes its labels from {paired[image]}; left out"))
+            problems.append(
+                Problem(Fault.RIVAL_LABELS, loser, f"{image} takes its labels from {paired[image]}; left out")
+            )
     return paired
 
 
@@ -151,13 +154,19 @@ def _pair_per_set(chosen: _Candidate, layout: Layout, problems: list[Problem]) -
     for file in sorted(used, key=lambda file: split_of(file) != "train"):
         labels.classes += file.classes
         split = split_of(file)
-        problems += [Problem(file.path, f"{fault}; dropped") for fault in file.dropped]
+        problems += [Problem(Fault.DROPPED, file.path, f"{fault}; dropped") for fault in file.dropped]
         misses: list[Problem] = []
         for record in file.records:
             record.split = record.split or split
             if image := layout.index.resolve(record.image, file.path, misses):
                 labels.records.append((image, record))
         if len(misses) == len(file.records) > 1:
-            misses = [Problem(file.path, f"none of its images is under {layout.root}: {misses[0].message}")]
+            misses = [
+                Problem(
+                    Fault.MISSING_IMAGE,
+                    file.path,
+                    f"none of its images is under {layout.root}: {misses[0].message}",
+                )
+            ]
         problems += misses
     return labels

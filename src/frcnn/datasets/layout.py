@@ -6,11 +6,12 @@ from functools import cached_property
 
 from frcnn.datasets import files
 from frcnn.datasets.data_yaml import DataYaml, list_images, list_label_files, read_data_yaml
-from frcnn.datasets.dataset import Problem
 from frcnn.datasets.formats.yolo import is_class_list
 from frcnn.datasets.image_index import ImageIndex
+from frcnn.datasets.problems import Fault, Problem
 from frcnn.datasets.split_lists import read_image_list, read_split_lists
 from frcnn.errors import FrcnnError
+from frcnn.utils.own_output import is_own_dataset
 
 _USUAL_YAML_STEMS = ("data", "dataset")
 
@@ -42,7 +43,7 @@ def find_layout(path: str, problems: list[Problem]) -> Layout:
     if files.suffix_of(path) in (".data", ".txt"):
         return _from_folder(folder, problems)
     root = files.folder_of(folder) if files.name_of(folder).lower() in files.LABEL_FOLDERS else folder
-    return Layout(root, list(filter(files.is_image, files.walk(root))), [path], partial=True)
+    return Layout(root, files.images_among(files.walk(root)), [path], partial=True)
 
 
 def voc_set_layout(root: str, image_list: str, problems: list[Problem]) -> Layout:
@@ -60,17 +61,24 @@ def _from_yaml(config: DataYaml, problems: list[Problem]) -> Layout:
     listed = list_images(config, problems)
     images = list(dict.fromkeys(image for split in listed.values() for image in split))
     root = files.folder_of(config.path)
-    class_lists = filter(is_class_list, files.walk(root, recursive=False))
+    above_images = {files.folder_of(folder) for folder in set(map(files.folder_of, images))}
+    folders = [root, *sorted(folder for folder in above_images if folder.startswith(root + os.sep))]
+    class_lists = (
+        path for own in folders for path in files.walk(own, recursive=False) if is_class_list(path)
+    )
     return Layout(
         root, images, list(dict.fromkeys([*list_label_files(images), *class_lists])), config, listed
     )
 
 
 def _from_folder(root: str, problems: list[Problem], config: DataYaml | None = None) -> Layout:
-    images: list[str] = []
-    others: list[str] = []
-    for path in files.walk(root):
-        (images if files.is_image(path) else others).append(path)
+    skipped: list[str] = []
+    paths = files.walk(root, skipped=skipped)
+    images = files.images_among(paths)
+    others = [path for path in paths if not files.is_image(path)]
+    for folder in filter(is_own_dataset, skipped):
+        message = "frcnn wrote this set, so it is skipped; to use it too, join it with +"
+        problems.append(Problem(Fault.SKIPPED_FOLDER, folder, message))
     config = config or _governing_yaml(images, others)
     if config and config.entries:
         return _from_yaml(config, problems)

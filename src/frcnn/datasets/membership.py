@@ -4,18 +4,25 @@ import os
 from collections import Counter, defaultdict
 from functools import cache
 
+from frcnn.config import Unlabelled
 from frcnn.datasets import files
-from frcnn.datasets.dataset import SPLITS, Problem
+from frcnn.datasets.dataset import SPLITS, Labelling
 from frcnn.datasets.formats.record import Record
 from frcnn.datasets.labels import Labels
 from frcnn.datasets.layout import Layout
+from frcnn.datasets.problems import Fault, Problem
 from frcnn.utils.console import counted
+
+_MOST_BACKGROUND_IMAGES = 2
+_MOST_BACKGROUND_SHARE = 0.1
 
 # For each split, each image's labels. None as a key: no split; as a value: no label file.
 _Members = dict[str | None, dict[str, Record | None]]
 
 
-def assign_splits(layout: Layout, labels: Labels, problems: list[Problem]) -> dict[str, dict[str, Record]]:
+def assign_splits(
+    layout: Layout, labels: Labels, unlabelled: Unlabelled | None, problems: list[Problem]
+) -> dict[str, dict[str, Record]]:
     members = _by_lists(layout, labels) if layout.listed else _by_names(layout, labels, problems)
     placed = {image for split, images in members.items() if split for image in images}
     loose = {image: record for image, record in members.pop(None, {}).items() if image not in placed}
@@ -24,18 +31,57 @@ def assign_splits(layout: Layout, labels: Labels, problems: list[Problem]) -> di
     else:
         _report_folders(list(loose), "in no split", problems)
 
-    splits = {}
     unusable = labels.refused | layout.index.contested.difference(image for image, _ in labels.records)
-    for split in SPLITS:
-        images = {image: r for image, r in members.get(split, {}).items() if image not in unusable}
-        unlabelled = [image for image, record in images.items() if record is None]
-        if unlabelled and len(unlabelled) == len(images):
-            message = f"the {split} split has no labels; it serves prediction only"
-            problems.append(Problem(files.folder_of(unlabelled[0]), message))
-        else:
-            problems += [Problem(image, "has no labels; taken as background") for image in unlabelled]
-        splits[split] = {image: record or Record(image, image) for image, record in images.items()}
-    return splits
+    splits = {
+        split: {image: record for image, record in members.get(split, {}).items() if image not in unusable}
+        for split in SPLITS
+    }
+    if unlabelled is None:
+        unlabelled = "skip" if any(map(_is_half_labelled, splits.values())) else "background"
+    _report_empty_labels(layout.root, [record for _, record in labels.records], problems)
+    return {split: _settled(split, images, unlabelled, problems) for split, images in splits.items()}
+
+
+def _is_half_labelled(images: dict[str, Record | None]) -> bool:
+    """A few images without a label file are background, as YOLO has it. Many are work that is still to do."""
+    missing = sum(record is None for record in images.values())
+    return max(_MOST_BACKGROUND_IMAGES, _MOST_BACKGROUND_SHARE * len(images)) < missing < len(images)
+
+
+def _settled(
+    split: str, images: dict[str, Record | None], unlabelled: Unlabelled, problems: list[Problem]
+) -> dict[str, Record]:
+    labelled = {image: record for image, record in images.items() if record}
+    missing = [image for image in images if image not in labelled]
+    if not missing:
+        return labelled
+    folder = files.folder_of(missing[0])
+    if not labelled:
+        message = f"the {split} split has no labels; it serves prediction only"
+        problems.append(Problem(Fault.UNLABELLED, folder, message))
+    elif unlabelled == "skip":
+        message = (
+            f"{len(missing):,} of {counted(len(images), 'image')} have no label file, such as "
+            f"{files.name_of(missing[0])}; left out (if they show no object, use --unlabelled background)"
+        )
+        problems.append(Problem(Fault.UNLABELLED, folder, message))
+        return labelled
+    else:
+        problems += [
+            Problem(Fault.BACKGROUND, image, "has no labels; taken as background") for image in missing
+        ]
+    state = Labelling.BACKGROUND if labelled else Labelling.PENDING
+    return {image: record or Record(image, image, labelling=state) for image, record in images.items()}
+
+
+def _report_empty_labels(root: str, records: list[Record], problems: list[Problem]) -> None:
+    empty = sum(not record.names for record in records)
+    if empty > max(_MOST_BACKGROUND_IMAGES, len(records) / 2):
+        message = (
+            f"the labels of {empty:,} of {len(records):,} images are empty, which means background; "
+            "if those are not labelled yet, remove their label files or entries"
+        )
+        problems.append(Problem(Fault.UNLABELLED, root, message))
 
 
 def _by_lists(layout: Layout, labels: Labels) -> _Members:
@@ -55,7 +101,11 @@ def _by_names(layout: Layout, labels: Labels, problems: list[Problem]) -> _Membe
         first = members[split].setdefault(image, record)
         if first is not record and first is not None:
             problems.append(
-                Problem(record.source, f"{image} is labelled in {first.source} already; left out")
+                Problem(
+                    Fault.RIVAL_LABELS,
+                    record.source,
+                    f"{image} is labelled in {first.source} already; left out",
+                )
             )
 
     @cache
@@ -92,5 +142,9 @@ def _report_folders(images: list[str], fault: str, problems: list[Problem]) -> N
     examples = {files.folder_of(image): files.name_of(image) for image in reversed(images)}
     for folder, count in Counter(map(files.folder_of, images)).items():
         problems.append(
-            Problem(folder, f"{counted(count, 'image')} {fault}, such as {examples[folder]}; left out")
+            Problem(
+                Fault.UNLABELLED,
+                folder,
+                f"{counted(count, 'image')} {fault}, such as {examples[folder]}; left out",
+            )
         )

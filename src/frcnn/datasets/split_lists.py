@@ -4,9 +4,9 @@ import os
 from collections import defaultdict
 
 from frcnn.datasets import files
-from frcnn.datasets.dataset import Problem
 from frcnn.datasets.formats.parsing import read_lines
 from frcnn.datasets.image_index import ImageIndex
+from frcnn.datasets.problems import Problem
 
 
 def read_split_lists(paths: list[str], index: ImageIndex, problems: list[Problem]) -> dict[str, list[str]]:

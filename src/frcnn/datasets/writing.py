@@ -4,16 +4,20 @@ import shutil
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from typing import Unpack
 
+from frcnn.config import DataOptions, checked, lists_options
 from frcnn.datasets import files
 from frcnn.datasets.dataset import Dataset, Sample
 from frcnn.datasets.discovery import load_dataset
 from frcnn.datasets.formats import WRITERS, yolo
 from frcnn.errors import FrcnnError
 from frcnn.utils.console import progress
+from frcnn.utils.own_output import mark_dataset
 
 
-def convert(data: str | Path, *, to: str, out: str | Path) -> Path:
+@lists_options(DataOptions)
+def convert(data: str | Path, *, to: str, out: str | Path, **options: Unpack[DataOptions]) -> Path:
     """Writes a copy of a dataset, with its labels fixed as training would fix them.
 
     Args:
@@ -26,7 +30,8 @@ def convert(data: str | Path, *, to: str, out: str | Path) -> Path:
     """
     folder = Path(out).expanduser()
     require_writable(to, folder)
-    write_dataset(load_dataset(data), to, folder)
+    unlabelled = checked(DataOptions, options)["unlabelled"]
+    write_dataset(load_dataset(data, unlabelled=unlabelled), to, folder)
     return folder
 
 
@@ -39,6 +44,8 @@ def require_writable(to: str, folder: Path) -> None:
 
 def write_dataset(dataset: Dataset, to: str, folder: Path) -> None:
     writer = WRITERS[to]
+    folder.mkdir(parents=True, exist_ok=True)
+    mark_dataset(folder)
     taken: set[str] = set()
     splits = {}
     for split, samples in dataset.splits.items():

@@ -126,4 +126,4 @@ def _openvino(job: _Job, path: Path) -> Agreement:
 def _savedmodel(job: _Job, path: Path) -> Agreement:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     convert(job.model, path, job.scratch)
-    return job.check(load_savedmodel(path), job.tolerance)
+    return job.check(load_savedmodel(path, job.model.spec), job.tolerance)

@@ -12,6 +12,7 @@ from onnxscript import DOUBLE, FLOAT, INT64, UINT8, script
 from onnxscript import opset18 as op
 from onnxscript.values import Opset
 
+from frcnn.images.depth import PixelRange
 from frcnn.images.sizes import COARSEST_STRIDE
 from frcnn.images.tiling import CROP_SHARE, LEVEL_MARGIN, LEVEL_STEP, Tiling
 from frcnn.inference.tile_merging import CORE_SLACK, EDGE
@@ -22,6 +23,7 @@ HOLE = Opset("frcnn", 1)
 _F32 = FLOAT.dtype
 _F64 = DOUBLE.dtype
 _I64 = INT64.dtype
+_U8 = UINT8.dtype
 Floats: TypeAlias = FLOAT[...]
 Doubles: TypeAlias = DOUBLE[...]
 Ints: TypeAlias = INT64[...]
@@ -32,8 +34,11 @@ def frame(spec: ModelSpec) -> Any:
     """A ModelProto: image [H, W, 3] and min_score [] -> boxes [N, 4], scores [N] and labels [N]."""
     tiling = spec.tiling()
     body = _in_tiles(spec, tiling) if tiling else _whole(spec)
+    pixel_range = spec.resize_rule.pixel_range
+    if pixel_range:
+        body = _from_raw_values(body, pixel_range)
     return body.to_model_proto(
-        input_types=[UINT8["height", "width", 3], FLOAT],
+        input_types=[(FLOAT if pixel_range else UINT8)["height", "width", 3], FLOAT],
         output_types=[FLOAT["objects", 4], FLOAT["objects"], INT64["objects"]],
     )
 
@@ -106,6 +111,20 @@ def _detector(spec: ModelSpec) -> Any:
         return op.Gather(boxes, rows), op.Gather(scores, rows), op.Gather(labels, rows)
 
     return detect
+
+
+def _from_raw_values(body: Any, pixel_range: PixelRange) -> Any:
+    """As `PixelRange.eight_bit`."""
+    black = float(pixel_range.black)
+    gain = 255 / pixel_range.span
+
+    @script()
+    def from_raw_values(image: Floats, min_score: Floats) -> tuple[Floats, Floats, Ints]:
+        levels = op.Where(op.IsNaN(image), 0.0, (image - black) * gain)
+        boxes, scores, labels = body(op.Cast(op.Round(op.Clip(levels, 0.0, 255.0)), to=_U8), min_score)
+        return boxes, scores, labels
+
+    return from_raw_values
 
 
 def _whole(spec: ModelSpec) -> Any:

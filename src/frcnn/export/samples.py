@@ -45,14 +45,16 @@ def images_to_check(files: list[str], spec: ModelSpec) -> dict[str, Pixels]:
         "an empty image": np.full((short_side, short_side, 3), 255, np.uint8),
     }
     reach = 3 * spec.tile if spec.tile else None  # some tiles are enough
-    return images | {file: np.array(load_image(file))[:reach, :reach] for file in files[:_FOR_CHECKING]}
+    for file in files[:_FOR_CHECKING]:
+        images[file] = np.array(load_image(file, spec.resize_rule.pixel_range))[:reach, :reach]
+    return images
 
 
 def calibration_inputs(files: list[str], spec: ModelSpec) -> Iterator[Prepared]:
     def inputs() -> Iterator[Prepared]:
         for file in files:
             if tiling := spec.tiling():
-                image = LargeImage(file, tiling.scale)
+                image = LargeImage(file, tiling.scale, spec.resize_rule.pixel_range)
                 width, height = image.size
                 cuts = list(windows(width, height, tiling.scale, tiling.side, tiling.overlap, tight=True))
                 for window in random.Random(0).sample(cuts, min(len(cuts), _TILES_OF_AN_IMAGE)):

@@ -9,7 +9,9 @@ import numpy as np
 
 from frcnn.errors import FrcnnError, first_line
 from frcnn.export.converting import converting
+from frcnn.inference.runtimes import as_export_input
 from frcnn.model.faster_rcnn import FasterRcnn
+from frcnn.model.spec import ModelSpec
 from frcnn.utils.arrays import Floats, Ints, Pixels
 from frcnn.utils.extras import needing
 from frcnn.utils.processes import start_module
@@ -28,13 +30,13 @@ def convert(model: FasterRcnn, folder: Path, scratch: Path) -> None:
         raise FrcnnError(f"the converter to savedmodel ended with status {status}")
 
 
-def load_savedmodel(folder: Path) -> Callable[[Pixels, float], tuple[Floats, Floats, Ints]]:
+def load_savedmodel(folder: Path, spec: ModelSpec) -> Callable[[Pixels, float], tuple[Floats, Floats, Ints]]:
     import tensorflow as tf
 
     module = tf.saved_model.load(str(folder))
 
     def detect(pixels: Pixels, min_score: float) -> tuple[Floats, Floats, Ints]:
-        found = module(pixels, tf.constant(min_score, tf.float32))
+        found = module(as_export_input(pixels, spec), tf.constant(min_score, tf.float32))
         return np.asarray(found["boxes"]), np.asarray(found["scores"]), np.asarray(found["labels"])
 
     return detect

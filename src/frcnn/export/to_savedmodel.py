@@ -8,6 +8,7 @@ import tensorflow as tf
 from jax.experimental import jax2tf
 
 from frcnn.export.jax_network import network_function
+from frcnn.images.depth import PixelRange
 from frcnn.images.sizes import COARSEST_STRIDE
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.spec import ModelSpec
@@ -30,7 +31,11 @@ def write_savedmodel(model: FasterRcnn, folder: Path) -> None:
     module.classes = tf.Variable(spec.classes, trainable=False)
     module.confidence = tf.Variable(spec.confidence, trainable=False, dtype=tf.float32)
 
+    pixel_range = spec.resize_rule.pixel_range
+
     def detect(image: Any, min_score: Any = None) -> dict[str, Any]:
+        if pixel_range:
+            image = _eight_bit(image, pixel_range)
         sides = tf.cast(tf.shape(image)[:2], tf.float64)
         size = _input_size(spec, sides)
         fill = tf.constant(spec.resize_rule.padding, tf.float32)
@@ -43,10 +48,17 @@ def write_savedmodel(model: FasterRcnn, folder: Path) -> None:
         boxes *= tf.tile(tf.cast(sides[::-1], tf.float32) / width_and_height, [2])
         return {"boxes": boxes, "scores": scores, "labels": tf.cast(labels, tf.int64)}
 
-    image = tf.TensorSpec([None, None, 3], tf.uint8, "image")
+    image = tf.TensorSpec([None, None, 3], tf.float32 if pixel_range else tf.uint8, "image")
     module.__call__ = tf.function(detect, autograph=False)
     module.__call__.get_concrete_function(image, tf.TensorSpec([], tf.float32, "min_score"))
     tf.saved_model.save(module, str(folder), signatures=module.__call__.get_concrete_function(image))
+
+
+def _eight_bit(values: Any, pixel_range: PixelRange) -> Any:
+    """As `PixelRange.eight_bit`."""
+    levels = (values - pixel_range.black) * (255 / pixel_range.span)
+    levels = tf.where(tf.math.is_nan(levels), 0.0, levels)
+    return tf.cast(tf.round(tf.clip_by_value(levels, 0, 255)), tf.uint8)
 
 
 def _input_size(spec: ModelSpec, sides: Any) -> Any:

@@ -2,38 +2,49 @@
 
 import io
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from frcnn.errors import FrcnnError, first_line
+from frcnn.images.deep_files import DeepFile, is_tiff, open_deep, tiff_pages
+from frcnn.images.depth import PixelRange, extremes, to_eight_bit
+from frcnn.images.orientation import orientation_of, swapped, upright
 from frcnn.images.sizes import Sizing, fitted_size
 
-ImageLike = str | Path | IO[bytes] | Image.Image | NDArray[Any]
-
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
-_UPRIGHTING = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-_END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 MOST_PIXELS = 500_000_000
+# These count as images, so that each is named and not skipped. Pillow would open some, as their thumbnails.
+UNSUPPORTED_SUFFIXES = frozenset(
+    f".{suffix}" for suffix in "arw cr2 cr3 czi dcm dng exr fits jxl lif nd2 nef orf psd raf rw2 tga".split()
+)
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
+_END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 
 # Pillow has one limit for the whole process, and its default is too low for surveys and slides.
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
-# Damaged EXIF is common and harmless: the image is then taken as stored.
-warnings.filterwarnings("ignore", ".*(EXIF data|Truncated File Read)", UserWarning, "PIL")
+
+
+class TensorLike(Protocol):
+    """A `torch.Tensor`, without importing torch."""
+
+    def detach(self) -> Any: ...
+
+
+@dataclass(frozen=True)
+class TiffPage:
+    """One image of a stack."""
+
+    file: str
+    index: int  # among all the file's pages
+
+
+ImageLike = str | Path | bytes | IO[bytes] | Image.Image | NDArray[Any] | TensorLike | TiffPage
 
 
 class TooManyPixels(FrcnnError):
@@ -43,117 +54,194 @@ class TooManyPixels(FrcnnError):
 class Header(NamedTuple):
     width: int  # upright
     height: int
-    orientation: int  # EXIF's, 1 to 8; from 5 on, the stored sides are swapped
+    orientation: int
     bytes: int
     ends_properly: bool  # if not, only decoding tells whether the file is whole
+    bands: int | None  # of a scientific TIFF
+    pages: int
 
 
-def read_header(path: str) -> Header:
-    with _naming(path), open(path, "rb") as file:
-        image = _open(file)
-        orientation = orientation_of(image)
-        end_mark = _END_MARKS.get(image.format or "")
+def stored_size(source: IO[bytes]) -> tuple[int, int]:
+    """It decodes nothing."""
+    with _as_file(source) as file:
+        return (_open_deep(file) or _open(file)).size
+
+
+def read_header(source: str) -> Header:
+    """It decodes nothing, but a PNG whose EXIF follows its pixels."""
+    with _as_file(source) as file:
+        deep = _open_deep(file)
+        if deep:
+            size, orientation, end_mark = deep.size, _deep_orientation(deep, file), None
+        else:
+            image = _open(file)
+            size, orientation, end_mark = (
+                image.size,
+                orientation_of(image),
+                _END_MARKS.get(image.format or ""),
+            )
+        pages = len(tiff_pages(file)) if is_tiff(file) else 1
         length = file.seek(-8, os.SEEK_END) + 8
         ends_properly = end_mark is not None and file.read().endswith(end_mark)
-        return Header(*swapped(image.size, orientation), orientation, length, ends_properly)
+        bands = deep.bands if deep else None
+        return Header(*swapped(size, orientation), orientation, length, ends_properly, bands, pages)
 
 
-def load_image(source: ImageLike) -> Image.Image:
+def stack_pages(path: str) -> list[TiffPage]:
+    """The images of a TIFF that has several. For any other file, none."""
+    with _as_file(path) as file:
+        places = tiff_pages(file) if is_tiff(file) else []
+    return [TiffPage(path, place) for place in places] if len(places) > 1 else []
+
+
+def load_image(source: ImageLike, pixel_range: PixelRange | None = None) -> Image.Image:
     """The image at full size. It is a copy, safe to draw on."""
-    return load_fitted(source, None)[0]
+    return load_fitted(source, None, pixel_range)[0]
 
 
-def load_fitted(source: ImageLike, fit: int | Sizing | None) -> tuple[Image.Image, tuple[int, int]]:
+def load_fitted(
+    source: ImageLike, fit: int | Sizing | None, pixel_range: PixelRange | None = None
+) -> tuple[Image.Image, tuple[int, int]]:
     """The image resized to a long side or by a rule, and its upright width and height before that."""
-    with opened(source) as image:
-        orientation = orientation_of(image)
-        stored = image.size
-        size = stored
-        if fit:
-            size = fit(*stored) if callable(fit) else fitted_size(*stored, fit)
-        # A JPEG can be decoded at a fraction of its size; twice the target keeps the result nearly the same.
-        drafted = image.draft(None, (2 * size[0], 2 * size[1])) if image is not source else None
-        image.load()
-        result = as_rgb(image)
-        if result is source or size != stored:  # else a very large image would be held twice
-            result = result.resize(size, Image.Resampling.BILINEAR, drafted[1] if drafted else None)
+    with opened(source, pixel_range) as image:
+        return fitted(image, fit, is_callers=image is source)
+
+
+def fitted(
+    image: Image.Image, fit: int | Sizing | None, is_callers: bool
+) -> tuple[Image.Image, tuple[int, int]]:
+    """For an image from `opened`. The caller's own PIL image is left as it is."""
+    orientation = orientation_of(image)
+    stored = image.size
+    size = stored
+    if fit:
+        size = fit(*stored) if callable(fit) else fitted_size(*stored, fit)
+    # A JPEG can be decoded at a fraction of its size; twice the target keeps the result nearly the same.
+    drafted = None if is_callers else image.draft(None, (2 * size[0], 2 * size[1]))
+    image.load()
+    result = as_rgb(image)
+    if size != stored or (is_callers and result is image):  # else a very large image would be held twice
+        result = result.resize(size, Image.Resampling.BILINEAR, drafted[1] if drafted else None)
     return upright(result, orientation), swapped(stored, orientation)
 
 
 @contextmanager
-def opened(source: ImageLike) -> Iterator[Image.Image]:
-    """The image as stored, and perhaps not yet decoded. An error in the block names its file."""
-    if isinstance(source, str | os.PathLike):
-        with _naming(source), open(source, "rb") as file:
-            yield _open(file)
-    elif isinstance(source, io.IOBase):
-        with _naming("image"):
-            yield _open(source)
-    elif isinstance(source, Image.Image):
+def opened(source: ImageLike, pixel_range: PixelRange | None = None) -> Iterator[Image.Image]:
+    """The image as stored, in 8 bits, and perhaps not yet decoded. An error in the block names its file.
+
+    For one that had more bits, `info["extremes"]` holds its lowest and highest values.
+    """
+    if isinstance(source, Image.Image):
         with _naming(getattr(source, "filename", "") or "image"):
-            yield source
+            yield _shallow(source, pixel_range)
+    elif isinstance(source, str | os.PathLike | bytes | io.IOBase | TiffPage):
+        page = source.index if isinstance(source, TiffPage) else 0
+        with _as_file(source) as file:
+            if isinstance(source, bytes | io.IOBase) and is_tiff(file) and len(tiff_pages(file)) > 1:
+                raise ValueError("it is a stack of several images; give them one by one, or name its file")
+            deep = _open_deep(file, page)
+            if deep:
+                yield _from_values(deep.read(), _deep_orientation(deep, file), pixel_range)
+            else:
+                yield _shallow(_open(file, page), pixel_range)
     else:
-        yield _from_array(source)
-
-
-def _open(file: Any) -> Image.Image:
-    image = Image.open(file, formats=_FORMATS)
-    if image.width * image.height > MOST_PIXELS:
-        raise Image.DecompressionBombError
-    return image
-
-
-def upright(image: Image.Image, orientation: int) -> Image.Image:
-    if orientation in _UPRIGHTING:
-        image = image.transpose(_UPRIGHTING[orientation])
-    # A kept orientation would turn it again. Pillow needs the timestamp to read a WebP's pixels.
-    image.info = {key: value for key, value in image.info.items() if key == "timestamp"}
-    return image
-
-
-def orientation_of(image: Image.Image) -> int:
-    if image.format == "TIFF":  # Pillow turns these itself
-        return 1
-    try:
-        # The base method, because PNG's own decodes the whole image first.
-        value = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
-    except Exception:  # damaged EXIF raises many types
-        return 1
-    return value if isinstance(value, int) and value in _UPRIGHTING else 1
-
-
-def swapped(size: tuple[int, int], orientation: int) -> tuple[int, int]:
-    return (size[1], size[0]) if orientation >= 5 else size
+        yield _from_values(_checked_array(source), 1, pixel_range)
 
 
 def as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_eight_bit(np.asarray(image), sixteen_bit=image.mode != "F"))
-    elif image.mode == "P":  # straight to RGB, a palette with transparency would warn
+    if image.mode == "P":  # straight to RGB, a palette with transparency would warn
         image = image.convert("RGBA")
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _eight_bit(values: NDArray[Any], sixteen_bit: bool) -> NDArray[np.uint8]:
-    """Scales to 0..255 from 16 bits, or else from the smallest usual range that holds the values."""
-    values = np.nan_to_num(values.astype(np.float32), posinf=0).clip(min=0)
-    peak = float(values.max())
-    ranges = (65535,) if sixteen_bit else (1, 255, 65535)
-    white = next((top for top in ranges if peak <= top), peak)
-    return (values * (255 / white)).round().astype(np.uint8)
+def as_array(source: Any) -> NDArray[Any]:
+    """A tensor has its channels first, as in torchvision, and an array has them last."""
+    if not hasattr(source, "detach"):
+        return np.asarray(source)
+    tensor = source.detach().cpu()
+    if tensor.is_floating_point():
+        tensor = tensor.float()  # NumPy has no bfloat16
+    has_channels_first = tensor.ndim >= 3 and tensor.shape[-3] in (1, 3, 4)
+    return (tensor.movedim(-3, -1) if has_channels_first else tensor).numpy()
 
 
-def _from_array(source: Any) -> Image.Image:
-    array = np.asarray(source)
+@contextmanager
+def _as_file(source: Any) -> Iterator[IO[bytes]]:
+    path = source.file if isinstance(source, TiffPage) else source
+    if not isinstance(path, str | os.PathLike):
+        with _naming("image"):
+            if isinstance(source, bytes):
+                yield io.BytesIO(source)
+            else:
+                yield source if source.seekable() else io.BytesIO(source.read())
+        return
+    with _naming(path), open(path, "rb") as file:
+        if os.path.splitext(path)[1].lower() in UNSUPPORTED_SUFFIXES:
+            raise UnidentifiedImageError
+        yield file
+
+
+def _open(file: IO[bytes], page: int = 0) -> Image.Image:
+    try:
+        image = Image.open(file, formats=_FORMATS)
+    except UnidentifiedImageError:
+        import pi_heif
+
+        pi_heif.register_heif_opener()
+        image = Image.open(file, formats=["HEIF"])
+    if page:
+        image.seek(page)
+    _require_modest(image.size)
+    return image
+
+
+def _open_deep(file: IO[bytes], page: int = 0) -> DeepFile | None:
+    deep = open_deep(file, page)
+    if deep:
+        _require_modest(deep.size)
+    return deep
+
+
+def _deep_orientation(deep: DeepFile, file: IO[bytes]) -> int:
+    orientation = orientation_of(_open(file)) if deep.orientation is None else deep.orientation
+    return orientation if 1 <= orientation <= 8 else 1
+
+
+def _require_modest(size: tuple[int, int]) -> None:
+    if size[0] * size[1] > MOST_PIXELS:
+        raise Image.DecompressionBombError
+
+
+def _shallow(image: Image.Image, pixel_range: PixelRange | None) -> Image.Image:
+    if not image.mode.startswith(("I", "F")):
+        return image
+    return _from_values(np.asarray(image), orientation_of(image), pixel_range)
+
+
+def _from_values(values: NDArray[Any], orientation: int, pixel_range: PixelRange | None) -> Image.Image:
+    if values.dtype == np.uint8:
+        image = Image.fromarray(values)
+    else:
+        colours = values[..., :3] if values.ndim == 3 else values  # alpha has a range of its own
+        own = extremes(colours)
+        image = Image.fromarray(to_eight_bit(colours, own, pixel_range))
+        image.info["extremes"] = own
+    if orientation != 1:
+        image.getexif()[ExifTags.Base.Orientation] = orientation
+    return image
+
+
+def _checked_array(source: Any) -> NDArray[Any]:
+    array = as_array(source)
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
     shaped = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))
     if not shaped or not array.size or array.dtype.kind not in "buif":
         raise FrcnnError(
-            "an image is a path, an open file, a PIL image, or an array of shape [height, width] or "
-            f"[height, width, 3]; got {type(source).__name__} of shape {list(array.shape)}"
+            "an image is a path, bytes, an open file, a PIL image, a tensor [3, height, width], or an array "
+            f"[height, width] or [height, width, 3]; got {type(source).__name__} of shape {list(array.shape)}"
         )
-    return Image.fromarray(array if array.dtype == np.uint8 else _eight_bit(array, array.dtype == np.uint16))
+    return array.astype(np.uint8) * 255 if array.dtype == np.bool_ else array
 
 
 @contextmanager

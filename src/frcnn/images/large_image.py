@@ -7,30 +7,31 @@ from PIL import Image
 
 from frcnn.images import decoding
 from frcnn.images.decoding import ImageLike
+from frcnn.images.depth import PixelRange
+from frcnn.images.orientation import orientation_of, swapped, upright
 from frcnn.utils.arrays import Box
 
 _CHUNK = 4096  # stored pixels across, converted at a time
 
 
 class LargeImage:
-    def __init__(self, source: ImageLike, scale: float = 1) -> None:
+    def __init__(self, source: ImageLike, scale: float = 1, pixel_range: PixelRange | None = None) -> None:
         """Decodes the image. `scale` is the finest that regions will be asked for at."""
-        with decoding.opened(source) as image:
-            self._orientation = decoding.orientation_of(image)
+        with decoding.opened(source, pixel_range) as image:
+            self._orientation = orientation_of(image)
             self._stored_size = image.size
             drafted = None
             if image is not source:
                 drafted = image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
             self._decoded_scale = drafted[1][2] / self._stored_size[0] if drafted else 1
             image.load()
-            # Floats are scaled by their peak, which must be the whole image's.
-            self._image = decoding.as_rgb(image) if image.mode == "F" else image
-        self.size = decoding.swapped(self._stored_size, self._orientation)
+            self._image = image
+        self.size = swapped(self._stored_size, self._orientation)
 
     def region(self, box: Box, size: tuple[int, int]) -> Image.Image:
         """The part `box` of the upright image, as RGB of `size`."""
         left, top, right, bottom = self._stored(box)
-        width, height = decoding.swapped(size, self._orientation)
+        width, height = swapped(size, self._orientation)
         across, down = (right - left) / width, (bottom - top) / height
         result = Image.new("RGB", (width, height))
         step = max(1, int(_CHUNK / max(across, down)))
@@ -39,7 +40,7 @@ class LargeImage:
                 w, h = min(step, width - x), min(step, height - y)
                 part = (left + x * across, top + y * down, left + (x + w) * across, top + (y + h) * down)
                 result.paste(self._resampled(part, (w, h)), (x, y))
-        return decoding.upright(result, self._orientation)
+        return upright(result, self._orientation)
 
     def _stored(self, box: Box) -> Box:
         corners = np.reshape(box, (2, 2))[:, :: -1 if self._orientation >= 5 else 1]

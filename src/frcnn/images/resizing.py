@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from frcnn.images.decoding import ImageLike, load_fitted
+from frcnn.images.depth import PixelRange
 from frcnn.images.sizes import PADDING_GREY, fitted_size, padded_side
 from frcnn.utils.arrays import Floats
 
@@ -25,6 +26,7 @@ class ResizeRule:
     short_side: int | None = None  # a second limit
     method: ResizeMethod = "antialiased"
     padding: tuple[float, ...] = (PADDING_GREY,) * 3  # RGB
+    pixel_range: PixelRange | None = None  # for images of more than 8 bits
 
     @property
     def padding_colour(self) -> tuple[int, ...]:
@@ -39,7 +41,8 @@ class ResizeRule:
 
     def load(self, source: ImageLike) -> tuple[NDArray[Any], tuple[int, int]]:
         """The resized image [H, W, 3] from 0 to 255, and the upright original's width and height."""
-        image, original = load_fitted(source, self.size if self.method == "antialiased" else None)
+        fit = self.size if self.method == "antialiased" else None
+        image, original = load_fitted(source, fit, self.pixel_range)
         size = self.size(*original)
         pixels = np.asarray(image)
         if image.size == size:

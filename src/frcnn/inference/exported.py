@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -16,9 +15,8 @@ from frcnn.utils.threads import map_ahead
 
 
 class ExportedPredictor(Streamer):
-    def __init__(self, runtime: OnnxRuntime | OpenVino, path: Path) -> None:
+    def __init__(self, runtime: OnnxRuntime | OpenVino) -> None:
         self.runtime = runtime
-        self.path = path
         self.spec = runtime.spec
 
     def _outcomes(self, images: Iterable[ImageLike | FrcnnError], request: Request) -> Iterator[Outcome]:
@@ -39,5 +37,6 @@ class ExportedPredictor(Streamer):
     def _read(self, source: ImageLike) -> tuple[Pixels, tuple[int, int]]:
         """The export would shrink the image too, but here a JPEG can be decoded small."""
         shrinks = self.spec.resize == "antialiased" and not self.spec.tile
-        image, size = load_fitted(source, self.spec.resize_rule.size if shrinks else None)
+        rule = self.spec.resize_rule
+        image, size = load_fitted(source, rule.size if shrinks else None, rule.pixel_range)
         return np.asarray(image), size

@@ -56,7 +56,7 @@ class Predictor(Streamer):
                 yield found, (int(item.box[2]), int(item.box[3]))
 
     def _in_tiles(self, tiling: Tiling, request: Request, source: ImageLike) -> Outcome:
-        image = LargeImage(source, tiling.scale)
+        image = LargeImage(source, tiling.scale, self._rule.pixel_range)
         width, height = image.size
         cuts = [
             (level, window)

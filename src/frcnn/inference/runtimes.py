@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from frcnn.errors import FrcnnError, first_line
+from frcnn.model.spec import ModelSpec
 from frcnn.runtime.distributed import device_names
 from frcnn.utils.arrays import Floats, Ints, Pixels
 from frcnn.utils.extras import needing
@@ -27,6 +28,12 @@ def expose_min_score(onnx_model: Any) -> Floats:
     constant = constants.pop([constant.name for constant in constants].index(MIN_SCORE))
     onnx_model.graph.input.append(onnx.helper.make_tensor_value_info(MIN_SCORE, onnx.TensorProto.FLOAT, []))
     return onnx.numpy_helper.to_array(constant)
+
+
+def as_export_input(pixels: Pixels, spec: ModelSpec) -> Pixels | Floats:
+    """The export of a model for images of more than 8 bits takes their own values, and maps them itself."""
+    pixel_range = spec.resize_rule.pixel_range
+    return pixel_range.original(pixels) if pixel_range else pixels
 
 
 class OnnxRuntime:
@@ -51,7 +58,7 @@ class OnnxRuntime:
             )
 
     def __call__(self, pixels: Pixels, min_score: float) -> tuple[Floats, Floats, Ints]:
-        feed = {"image": pixels, MIN_SCORE: np.array(min_score, np.float32)}
+        feed = {"image": as_export_input(pixels, self.spec), MIN_SCORE: np.array(min_score, np.float32)}
         boxes, scores, labels = self._session.run(None, feed)
         return boxes, scores, labels
 
@@ -87,7 +94,8 @@ class OpenVino:
 
     def __call__(self, pixels: Pixels, min_score: float) -> tuple[Floats, Floats, Ints]:
         with self._in_use:
-            boxes, scores, labels = self._request.infer([pixels, np.array(min_score, np.float32)]).to_tuple()
+            inputs = [as_export_input(pixels, self.spec), np.array(min_score, np.float32)]
+            boxes, scores, labels = self._request.infer(inputs).to_tuple()
         return boxes, scores, labels
 
 

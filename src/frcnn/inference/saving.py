@@ -11,7 +11,7 @@ from frcnn.datasets.writing import require_writable, write_dataset
 from frcnn.detections import Detections
 from frcnn.errors import FrcnnError
 from frcnn.inference import video
-from frcnn.utils.outputs import output_folder, unused_file
+from frcnn.utils.outputs import new_file, output_folder
 
 
 def save_images(predictions: Iterable[Detections], out: Path | None) -> Path | None:
@@ -23,15 +23,19 @@ def save_images(predictions: Iterable[Detections], out: Path | None) -> Path | N
         nonlocal sources
         if found.frame in (None, 0):
             sources += 1
-        return sources, Path(found.image or "image").stem.replace(":", "-"), found.frame is not None
+        return sources, Path(found.image or "image").stem.replace(":", "-"), found.time is not None
 
     for (_, stem, is_video), own in groupby(predictions, source_of):
         folder = folder or output_folder(out, "predict")
         if is_video:
             frames = ((found.draw(), found.time or 0) for found in own)
-            video.write_file(unused_file(folder / f"{stem}.mp4"), frames)
-        else:
-            next(own).draw().save(unused_file(folder / f"{stem}.jpg"), quality=92)
+            with new_file(folder / f"{stem}.mp4") as path:
+                video.write_file(path, frames)
+            continue
+        for found in own:
+            page = "" if found.frame is None else f"-page{found.frame}"
+            with new_file(folder / f"{stem}{page}.jpg") as path:
+                found.draw().save(path, quality=92)
     return folder
 
 
@@ -59,7 +63,9 @@ def save_labels(predictions: Iterable[Detections], *, to: str, out: str | Path) 
 
 def _as_sample(found: Detections) -> Sample:
     if found.image is None or found.frame is not None:
-        raise FrcnnError("labels can be saved only for images that came from files")
+        raise FrcnnError(
+            "labels can be saved only for image files, and not for arrays, videos or TIFF stacks"
+        )
     image = str(Path(found.image).absolute())
     kinds = np.full(len(found), Kind.PLAIN, np.uint8)
     areas = (found.boxes[:, 2:] - found.boxes[:, :2]).prod(1)

@@ -4,27 +4,62 @@ import glob
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar, cast
 
 import numpy as np
+from PIL import Image
 
 from frcnn.datasets import files
-from frcnn.errors import FrcnnError
-from frcnn.images.decoding import ImageLike
+from frcnn.errors import FrcnnError, first_line
+from frcnn.images.decoding import ImageLike, TiffPage, as_array, stack_pages
 from frcnn.inference import video
 from frcnn.inference.video import Frame
 from frcnn.utils.console import counted, log
 
+Source = TypeVar("Source")
 
-def as_list(source: object) -> Iterable[ImageLike]:
+
+def as_list(source: Any) -> Iterable[ImageLike | FrcnnError]:
     """One source, or many."""
-    return [source] if _is_single(source) else source  # type: ignore[list-item, return-value]
+    if _is_single(source):
+        return [bytes(source) if isinstance(source, bytearray | memoryview) else source]
+    if isinstance(source, Sequence | np.ndarray) or hasattr(source, "detach"):
+        return source
+    return map(_snapshot, source)
+
+
+def _snapshot(item: Any) -> ImageLike | FrcnnError:
+    """Images are read ahead, and by then a generator may have refilled its buffer or closed its file."""
+    try:
+        if isinstance(item, Image.Image):
+            item.load()
+            return item.copy()
+        if isinstance(item, io.IOBase):
+            if item.seekable():
+                item.seek(0)
+            return item.read()
+    except (OSError, ValueError, SyntaxError) as error:
+        return FrcnnError(f"image: cannot read the image: {first_line(error)}")
+    if isinstance(item, bytearray | memoryview):
+        return bytes(item)
+    return as_array(item).copy() if hasattr(item, "ndim") else item
 
 
 def is_one_image(source: object) -> bool:
     if isinstance(source, str | os.PathLike):
-        return not (os.path.isdir(source) or _is_pattern(source) or is_video(source) or is_camera(source))
+        is_many = os.path.isdir(source) or _is_pattern(source) or is_video(source) or is_camera(source)
+        return not is_many and not _pages(source)
     return _is_single(source)
+
+
+def _pages(source: object) -> list[TiffPage]:
+    """Of a TIFF stack. A file that cannot be read has none, and is reported when its turn comes."""
+    if isinstance(source, str | os.PathLike) and files.suffix_of(str(source)) in (".tif", ".tiff"):
+        with suppress(FrcnnError):
+            return stack_pages(str(source))
+    return []
 
 
 def is_video(source: object) -> bool:
@@ -37,7 +72,7 @@ def is_camera(source: object) -> bool:
     return bool(named) and not os.path.exists(str(source))
 
 
-def expand(sources: Iterable[ImageLike]) -> Iterator[ImageLike]:
+def expand(sources: Iterable[Source]) -> Iterator[Source | str]:
     """Replaces each folder and pattern by its files, in name order."""
     for source in sources:
         if _is_pattern(source):
@@ -54,23 +89,30 @@ def count_images(sources: Iterable[ImageLike]) -> int | None:
     for source in sources:
         if is_camera(source):
             return None
-        counts.append(video.frame_count(str(source)) if is_video(source) else 1)
+        counts.append(video.frame_count(str(source)) if is_video(source) else len(_pages(source)) or 1)
     return sum(counts) if all(counts) else None
 
 
-def with_frames(sources: Iterable[ImageLike]) -> Iterator[ImageLike | Frame | FrcnnError]:
-    """Replaces each video by its frames, and the rest of a damaged one by an error."""
+def with_frames(sources: Iterable[ImageLike | FrcnnError]) -> Iterator[ImageLike | Frame | FrcnnError]:
+    """Replaces each video and each stack by its images, and the rest of a damaged video by an error."""
     for source in sources:
         try:
-            yield from video.read_file(str(source)) if is_video(source) else [source]
+            if is_video(source):
+                yield from video.read_file(str(source))
+            elif pages := _pages(source):
+                yield from pages
+            else:
+                yield source
         except FrcnnError as error:
             yield error
 
 
 def _is_single(source: object) -> bool:
-    if isinstance(source, np.ndarray):
-        return source.ndim != 4
-    return isinstance(source, str | bytes | os.PathLike | io.IOBase) or not isinstance(source, Iterable)
+    if isinstance(source, str | bytes | bytearray | memoryview | os.PathLike | io.IOBase):
+        return True
+    if isinstance(source, np.ndarray) or hasattr(source, "detach"):
+        return cast(Any, source).ndim != 4
+    return not isinstance(source, Iterable)
 
 
 def _is_pattern(source: object) -> bool:
@@ -91,7 +133,7 @@ def _matches(pattern: str) -> list[str]:
 
 def _in_folder(folder: str) -> list[str]:
     paths = list(files.walk(folder))
-    images = list(filter(files.is_image, paths))
+    images = files.images_among(paths)
     videos = list(filter(is_video, paths))
     if not images and not videos:
         raise FrcnnError(f"{folder}: there are no images or videos in this folder")

@@ -16,7 +16,7 @@ from frcnn.config import DetectOptions
 from frcnn.datasets.dataset import Sample
 from frcnn.detections import Detections
 from frcnn.errors import FrcnnError
-from frcnn.images.decoding import ImageLike
+from frcnn.images.decoding import ImageLike, TiffPage
 from frcnn.inference.video import Frame
 from frcnn.metrics.evaluation import Evidence, Trace, evidence_of
 from frcnn.model.spec import ModelSpec
@@ -100,6 +100,7 @@ class Streamer(ABC):
 
     def _results(self, items: Iterable[Item], request: Request) -> Iterator[Result | FrcnnError]:
         waiting: deque[Item] = deque()
+        pixel_range = self.spec.resize_rule.pixel_range
 
         def images() -> Iterator[ImageLike | FrcnnError]:
             for item in items:
@@ -112,7 +113,7 @@ class Streamer(ABC):
                 yield outcome
                 continue
             found, (width, height) = outcome
-            detections = Detections(found.boxes, found.scores, found.labels, self.spec.classes, width, height)
+            detections = Detections(*found[:3], self.spec.classes, width, height, _pixel_range=pixel_range)
             yield _stamped(detections, item), found.trace
 
 
@@ -121,7 +122,9 @@ def _stamped(found: Detections, item: Item) -> Detections:
         return replace(found, image=item.video, frame=item.index, time=item.time, picture=item.image)
     if isinstance(item, str | os.PathLike):
         return replace(found, image=str(item))
-    if isinstance(item, Image.Image | np.ndarray):
+    if isinstance(item, TiffPage):
+        return replace(found, image=item.file, frame=item.index)
+    if isinstance(item, Image.Image | np.ndarray) or hasattr(item, "detach"):
         return replace(found, _in_memory=weakref.ref(item))
     return found
 

@@ -14,6 +14,7 @@ from typing import Any
 from PIL import Image
 
 from frcnn.errors import FrcnnError, first_line
+from frcnn.images.orientation import upright
 from frcnn.utils.extras import needing
 
 SUFFIXES = frozenset(
@@ -133,9 +134,19 @@ def _frames(container: Any, name: str) -> Iterator[Frame]:
         time = float(index / rate) if frame.time is None else frame.time
         first = time if first is None else first
         image = Image.fromarray(frame.to_ndarray(width=round(frame.width * aspect), format="rgb24"))
-        if frame.rotation:
-            image = image.rotate(frame.rotation, expand=True)
-        yield Frame(image, name, index, time - first)
+        yield Frame(upright(image, _orientation(frame)), name, index, time - first)
+
+
+def _orientation(frame: Any) -> int:
+    """EXIF's number for the frame's display matrix, which may mirror as well as turn."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return 1
+    # A stored point (x, y) is shown at (a x + c y, b x + d y).
+    a, b, _, c, d, *_ = memoryview(matrix).cast("B").cast("i")
+    if abs(a) >= abs(b):
+        return {(True, True): 1, (False, True): 2, (False, False): 3, (True, False): 4}[a > 0, d > 0]
+    return {(True, True): 5, (True, False): 6, (False, False): 7, (False, True): 8}[b > 0, c > 0]
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from pathlib import Path
 from frcnn.datasets import files
 from frcnn.detections import Detections
 from frcnn.errors import FrcnnError
+from frcnn.utils.own_output import mark_file
 
 
 def devkit_files(folder: Path, split: str, classes: list[str]) -> list[Path]:
@@ -31,3 +32,4 @@ def write_devkit(paths: list[Path], found: list[Detections]) -> None:
     for path, lines in zip(paths, rows, strict=True):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("".join(lines), "utf-8")
+        mark_file(path)

@@ -48,7 +48,9 @@ def score_results(results: str | Path, data: str | Path, **options: Unpack[Score
         raise FrcnnError(
             f"{path}: not a COCO results file, which is a list of image_id, category_id, bbox, score"
         )
-    truth = _coco_truth(str(data), chosen["split"]) or _dataset_truth(load_dataset(data), chosen["split"])
+    truth = _coco_truth(str(data), chosen["split"]) or _dataset_truth(
+        load_dataset(data, unlabelled=chosen["unlabelled"]), chosen["split"]
+    )
 
     rows = defaultdict(list)
     with reading(path):

@@ -106,16 +106,21 @@ class BoxHead(nn.Module):
         boxes, scores, labels = (take(part, places) for part in (boxes, scores, labels))
         if spec.vote_iou:
             boxes = clip(_voted(boxes, labels, candidates, spec.vote_iou), sizes)  # a mean can round outwards
+            # Voting pulls neighbours together, so some now overlap too much.
+            places, kept = nms(boxes, scores, kept, nms_iou, spec.max_detections, groups=labels)
+            boxes, scores, labels = (take(part, places) for part in (boxes, scores, labels))
         return Predictions(boxes, scores, labels, kept, candidates)
 
 
 def _voted(boxes: Tensor, labels: Tensor, candidates: Candidates, least_iou: float) -> Tensor:
-    """Box voting: each result [B, D, 4] is averaged with the boxes that it beat, of any class."""
-    voters = candidates.boxes[:, :, 0]
+    """Box voting: each result [B, D, 4] becomes the mean of its class's boxes that lie close to it."""
+    voters = candidates.boxes.transpose(1, 2)  # [B, K or 1, R, 4]
+    if voters.shape[1] > 1:
+        voters = take(voters, labels)  # [B, D, R, 4]
     scores = candidates.scores * candidates.proposed[..., None]
-    close = iou(boxes[:, :, None], voters[:, None]) >= least_iou  # [B, D, R]
+    close = iou(boxes[:, :, None], voters) >= least_iou  # [B, D, R]
     weights = close * take(scores.square().mT, labels)
     total = weights.sum(2, keepdim=True)
     # Not a matrix product, which autocast and other runtimes would round to half precision.
-    sums = torch.stack([(weights * side[:, None]).sum(2) for side in voters.unbind(2)], 2)
+    sums = torch.stack([(weights * side).sum(2) for side in voters.unbind(3)], 2)
     return torch.where(total > 1e-20, sums / total, boxes)

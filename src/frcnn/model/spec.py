@@ -1,8 +1,9 @@
 """Everything but the weights that prediction needs. A model file stores this as JSON."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from frcnn.images.depth import PixelRange
 from frcnn.images.resizing import ResizeMethod, ResizeRule
 from frcnn.images.tiling import Tiling
 
@@ -13,6 +14,7 @@ class ModelSpec:
 
     classes: list[str] = field(default_factory=list)
     preset: str = ""  # whose recipe fine-tunes this model
+    trained_on: str = field(default="", repr=False)  # from `datasets.trained_on.remember`
 
     # Preprocessing
     image_size: int = 0  # the long side is resized to this
@@ -20,6 +22,7 @@ class ModelSpec:
     resize: ResizeMethod = "antialiased"
     tile: int | None = None  # if set, images are cut into tiles of this side, and each is resized like that
     largest_object: float | None = None  # a long side in resized pixels, which tiles overlap by
+    pixel_range: list[float] | None = None  # black and white, for images of more than 8 bits
     pixel_mean: list[float] = field(default_factory=list)  # RGB, on a scale of 0 to 1
     pixel_std: list[float] = field(default_factory=list)
 
@@ -66,7 +69,8 @@ class ModelSpec:
 
     @property
     def resize_rule(self) -> ResizeRule:
+        pixel_range = PixelRange(*self.pixel_range) if self.pixel_range else None
+        rule = ResizeRule(self.image_size, self.short_side, self.resize, pixel_range=pixel_range)
         if self.resize == "torchvision":  # it pads with zero after normalising
-            padding = tuple(255 * mean for mean in self.pixel_mean)
-            return ResizeRule(self.image_size, self.short_side, self.resize, padding)
-        return ResizeRule(self.image_size, self.short_side, self.resize)
+            return replace(rule, padding=tuple(255 * mean for mean in self.pixel_mean))
+        return rule

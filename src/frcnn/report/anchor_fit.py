@@ -81,8 +81,8 @@ def anchors(data: str | Path, **options: Unpack[AnchorOptions]) -> AnchorFit:
     chosen = checked(AnchorOptions, options)
     preset = _preset(chosen["model"])
     spec = replace(PRESETS[preset].spec, preset=preset)
-    run_data = load_run_data(data, None, spec, seed=0)
-    _, samples = training_split(run_data.dataset)  # with any images that a run would hold out
+    run_data = load_run_data(data, None, chosen["unlabelled"], spec, seed=0)
+    samples = training_split(run_data.dataset)  # with any images that a run would hold out
     trained_on = run_data.training
     cropping = choose_cropping(spec, trained_on, chosen)
 
@@ -101,7 +101,7 @@ def anchors(data: str | Path, **options: Unpack[AnchorOptions]) -> AnchorFit:
 
             shown = anchor_images.choose_samples(samples)
             if cropping:
-                write_crops([crops[own] for own in shown], cropping.tiling, spec.resize_rule.padding_colour)
+                write_crops([crops[own] for own in shown], cropping.tiling, spec.resize_rule)
             anchor_images.draw_targets(shown, clustered, spec.resize_rule, Path(chosen["out"]))
 
     return AnchorFit(

@@ -16,7 +16,7 @@ from frcnn.ops.matching import match_anchors, match_boxes
 from frcnn.report.dataset_images import varied_samples
 from frcnn.training.loader import pad_targets
 from frcnn.utils.arrays import Floats
-from frcnn.utils.outputs import output_folder, unused_file
+from frcnn.utils.outputs import new_file, output_folder
 
 # One map, with the thresholds of a single-map RPN.
 STRIDE = 16
@@ -34,8 +34,8 @@ def draw_targets(samples: list[Sample], shapes: Floats, rule: ResizeRule, out: P
     folder = output_folder(out, "anchors")
     for sample in samples:
         image_size = max(rule.size(sample.width, sample.height))
-        path = unused_file(folder / f"anchors-{Path(sample.cut_from or sample.image).stem}.jpg")
-        _panels(sample, shapes, image_size).save(path, quality=92)
+        with new_file(folder / f"anchors-{Path(sample.cut_from or sample.image).stem}.jpg") as path:
+            _panels(sample, shapes, image_size).save(path, quality=92)
 
 
 def anchor_targets(sample: Sample, shapes: Floats, image_size: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -34,7 +34,9 @@ def draw_cases(report: ReportData, cases: Iterable[Case]) -> dict[Key, bytes]:
     jpegs = {}
     for place, views in by_image.items():
         scale = max(size[0] / (box[2] - box[0]) for box, size in views.values())
-        image = LargeImage(report.evaluation.samples[place].image, min(scale, 1))
+        image = LargeImage(
+            report.evaluation.samples[place].image, min(scale, 1), report.spec.resize_rule.pixel_range
+        )
         for key, (box, size) in views.items():
             marked = draw_marks(image.region(box, size), _marks(report, key, box, size), _TEXT_SIZE)
             file = BytesIO()

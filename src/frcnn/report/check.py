@@ -1,11 +1,14 @@
 """What a dataset holds, and what is wrong with it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
+from frcnn.config import DataOptions, checked, lists_options
 from frcnn.datasets.dataset import Dataset, count_boxes, count_by_class
 from frcnn.datasets.discovery import inspect_dataset
+from frcnn.datasets.problems import summarise
+from frcnn.datasets.splitting import report_leaks
 from frcnn.utils.console import counted, table
 
 
@@ -48,11 +51,18 @@ class Findings:
         dataset = self.dataset
         lines = [f"{dataset.source}: {dataset.format} labels, {counted(len(dataset.classes), 'class')}", ""]
         lines += [table(self.counts()), "", counted(len(dataset.problems), "problem")]
-        lines += [f"  ERROR {problem}" if problem.fatal else f"  {problem}" for problem in dataset.problems]
+        lines += [f"  {line}" for line in summarise(dataset.problems)]
         return "\n".join(lines)
 
 
-def check(data: str | Path, *, val: str | Path | None = None, out: str | Path | None = None) -> Findings:
+@lists_options(DataOptions)
+def check(
+    data: str | Path,
+    *,
+    val: str | Path | None = None,
+    out: str | Path | None = None,
+    **options: Unpack[DataOptions],
+) -> Findings:
     """Says what a dataset holds, and what is wrong with it.
 
     Args:
@@ -63,7 +73,8 @@ def check(data: str | Path, *, val: str | Path | None = None, out: str | Path | 
     Example:
         print(frcnn.check("my-data"))
     """
-    dataset = inspect_dataset(data, val)
+    dataset = inspect_dataset(data, val, checked(DataOptions, options)["unlabelled"])
+    dataset = replace(dataset, problems=dataset.problems + report_leaks(dataset.splits))
     if out is not None and dataset.labelled():
         from frcnn.report.dataset_images import draw_dataset
 

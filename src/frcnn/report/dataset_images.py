@@ -11,7 +11,7 @@ from PIL import Image
 from frcnn.datasets.dataset import Dataset, Kind, Sample, count_by_class
 from frcnn.images.decoding import load_fitted
 from frcnn.images.drawing import class_colour, draw_boxes, font_file, sheet, shortened
-from frcnn.utils.outputs import output_folder, unused_file
+from frcnn.utils.outputs import new_file, output_folder
 
 _SAMPLE_SIDE = 640
 _MOST_BARS = 100
@@ -23,9 +23,14 @@ def draw_dataset(dataset: Dataset, out: Path) -> None:
     folder = output_folder(out, "check")
     for split, samples in dataset.splits.items():
         tiles = [_labelled(sample, dataset.classes) for sample in varied_samples(samples, 9)]
-        sheet(tiles, columns=3).save(unused_file(folder / f"samples-{split}.jpg"), quality=90)
-    _class_counts(dataset).savefig(unused_file(folder / "class-counts.png"), dpi=110)
-    _box_sizes(dataset).savefig(unused_file(folder / "box-sizes.png"), dpi=110)
+        with new_file(folder / f"samples-{split}.jpg") as path:
+            sheet(tiles, columns=3).save(path, quality=90)
+    for name, figure in (
+        ("class-counts.png", _class_counts(dataset)),
+        ("box-sizes.png", _box_sizes(dataset)),
+    ):
+        with new_file(folder / name) as path:
+            figure.savefig(path, dpi=110)
 
 
 def varied_samples(samples: list[Sample], count: int) -> list[Sample]:

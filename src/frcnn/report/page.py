@@ -12,7 +12,7 @@ from frcnn.report.advice import advise
 from frcnn.report.check import Findings
 from frcnn.report.report_data import ReportData
 from frcnn.utils.console import counted
-from frcnn.utils.outputs import unused_file
+from frcnn.utils.outputs import new_file, unused_file
 
 _MOST_IN_THE_MATRIX = 100  # classes
 
@@ -28,7 +28,8 @@ def write_report(folder: Path, report: ReportData) -> Path:
     tables.write_csv(paths["classes"], tables.class_rows(report, counts))
     tables.write_csv(paths["mistakes"], cases.mistake_rows(report, mistakes))
     if curves:
-        charts.save_png(curves, unused_file(folder / "curves.png"))
+        with new_file(folder / "curves.png") as path:
+            charts.save_png(curves, path)
 
     matching = report.evaluation.matching
     shown = (case for gallery in galleries.values() for case in (*gallery.leading, *gallery.further))

@@ -20,6 +20,7 @@ from frcnn import __version__
 from frcnn.config import ServeOptions
 from frcnn.errors import FrcnnError, first_line
 from frcnn.images.decoding import load_fitted
+from frcnn.images.depth import PixelRange
 from frcnn.images.sizes import fitted_size
 from frcnn.inference.streaming import Streamer
 from frcnn.serve.uploads import uploaded
@@ -72,6 +73,7 @@ def create_app(predictor: Streamer, options: ServeOptions) -> FastAPI:
     worker = Worker(predictor, options)
     previews = ThreadPoolExecutor(1)
     waiting = 0
+    pixel_range = predictor.spec.resize_rule.pixel_range
     confidence = predictor.spec.confidence if options["conf"] is None else options["conf"]
     # A wrong option fails now, and not in each request.
     worker.submit(Image.new("RGB", (64, 64)), 1).result()
@@ -104,7 +106,8 @@ def create_app(predictor: Streamer, options: ServeOptions) -> FastAPI:
         """The image as an upright JPEG, for types that a browser cannot show."""
         async with admitted(request) as file:
             return Response(
-                await asyncio.wrap_future(previews.submit(_as_jpeg, file)), media_type="image/jpeg"
+                await asyncio.wrap_future(previews.submit(_as_jpeg, file, pixel_range)),
+                media_type="image/jpeg",
             )
 
     @app.get("/health")
@@ -147,9 +150,11 @@ def serve(predictor: Streamer, options: ServeOptions) -> None:
         uvicorn.Server(config).run([listener])
 
 
-def _as_jpeg(file: IO[bytes]) -> bytes:
+def _as_jpeg(file: IO[bytes], pixel_range: PixelRange | None) -> bytes:
     image, _ = load_fitted(
-        file, lambda width, height: fitted_size(width, height, min(_PREVIEW_SIDE, max(width, height)))
+        file,
+        lambda width, height: fitted_size(width, height, min(_PREVIEW_SIDE, max(width, height))),
+        pixel_range,
     )
     content = BytesIO()
     image.save(content, "JPEG", quality=92)

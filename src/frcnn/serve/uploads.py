@@ -11,7 +11,7 @@ from starlette.datastructures import UploadFile
 from starlette.requests import ClientDisconnect
 from starlette.types import Message
 
-from frcnn.images.decoding import TooManyPixels, opened
+from frcnn.images.decoding import TooManyPixels, stored_size
 
 MOST_BYTES = 50_000_000
 MOST_PIXELS = 100_000_000
@@ -73,8 +73,8 @@ async def _form_file(request: Request) -> IO[bytes]:
 
 def _check_header(file: IO[bytes]) -> None:
     try:
-        with opened(file) as image:
-            too_large = image.width * image.height > MOST_PIXELS
+        width, height = stored_size(file)
+        too_large = width * height > MOST_PIXELS
     except TooManyPixels:
         too_large = True
     if too_large:

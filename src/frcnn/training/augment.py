@@ -54,7 +54,7 @@ def training_augmenter(samples: list[Sample], spec: ModelSpec, plan: Plan, flip:
     steps: list[Transform] = [mosaic]
     if flip:
         steps.append(HorizontalFlip())
-    largest_shown = ResizeRule(round(plan.image_size * mosaic.scale_range[1]))
+    largest_shown = ResizeRule(round(plan.image_size * mosaic.scale_range[1]), pixel_range=rule.pixel_range)
     images = ImageCache(samples, largest_shown, enlarge=False)
     return Augmenter(samples, images, steps, lambda width, height: plan.canvas, rule.padding_colour)
 

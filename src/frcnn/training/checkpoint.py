@@ -26,7 +26,7 @@ from frcnn.utils.stored import from_stored, stored_as, to_stored
 from frcnn.weights.header import CHECKPOINT_FORMAT, require_known_version
 from frcnn.weights.model_file import Tensors, all_tensors, host_copies, opened_tensors
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 _FINGERPRINT = "inventory"  # a tensor, because the metadata's size is limited
 
 
@@ -39,6 +39,7 @@ class Setup:
     plan: Plan
     crop_side: int | None
     crops: int | None  # how many there was time to cut
+    merges_copies: bool = True  # of one image in joined sets
 
     @property
     def cropping(self) -> Cropping | None:
@@ -55,6 +56,9 @@ class Checkpoint(NamedTuple):
 def read_setup(folder: Path) -> Setup:
     with _opened(folder) as file:
         saved = json.loads(file.metadata()["setup"])
+        if file.metadata()["format_version"] == "1":  # its data must be read as it was then
+            saved["order"]["settings"]["unlabelled"] = "background"
+            saved["merges_copies"] = False
         saved["order"]["settings"] = checked(TrainOptions, saved["order"]["settings"])
         return from_stored(Setup, saved)
 

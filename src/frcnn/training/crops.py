@@ -9,20 +9,19 @@ from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from PIL import Image
 
 from frcnn.datasets.dataset import Kind, Sample
 from frcnn.images.large_image import LargeImage
+from frcnn.images.resizing import ResizeRule
 from frcnn.images.tiling import Level, Tiling, Window, windows
 from frcnn.training.crop_plan import Cropping
 from frcnn.training.transforms import cut_boxes
 from frcnn.utils.console import log, progress
-from frcnn.utils.threads import map_ahead
+from frcnn.utils.threads import decoding_threads, map_ahead
 
 _OVERLAP = 1 / 4
 _EMPTY_PER_LABELLED = 0.5  # at most: a survey can be almost all background
-_PIXELS_AT_ONCE = 300_000_000  # each thread holds a decoded image
 
 
 class Crop(NamedTuple):
@@ -45,14 +44,14 @@ def plan_crops(samples: Sequence[Sample], cropping: Cropping, folder: Path) -> l
 
 
 def write_crops(
-    crops: Sequence[Crop], tiling: Tiling, padding: tuple[int, ...], deadline: float = math.inf
+    crops: Sequence[Crop], tiling: Tiling, rule: ResizeRule, deadline: float = math.inf
 ) -> list[Sample]:
     """At `deadline`, the images not yet cut are left out."""
 
     def write(own: list[Crop]) -> list[Sample]:
-        source = LargeImage(own[0].source.image, tiling.scale)
+        source = LargeImage(own[0].source.image, tiling.scale, rule.pixel_range)
         for _, window, sample in own:
-            image = Image.new("RGB", (sample.width, sample.height), padding)
+            image = Image.new("RGB", (sample.width, sample.height), rule.padding_colour)
             image.paste(source.region(window.box, window.size))
             Path(sample.image).parent.mkdir(exist_ok=True)
             image.save(sample.image, quality=95, subsampling=0)
@@ -60,9 +59,8 @@ def write_crops(
 
     by_image = [list(own) for _, own in groupby(crops, lambda crop: crop.source)]
     pixels = max((crop.source.width * crop.source.height for crop in crops), default=1)
-    threads = int(np.clip(_PIXELS_AT_ONCE // pixels, 1, torch.get_num_threads()))
     written: list[Sample] = []
-    with closing(map_ahead(write, by_image, threads)) as results:
+    with closing(map_ahead(write, by_image, decoding_threads(pixels))) as results:
         for done, own in enumerate(progress(results, total=len(by_image), desc="Cutting crops"), 1):
             written += own
             if monotonic() > deadline and done < len(by_image) and any(crop.has_objects for crop in written):

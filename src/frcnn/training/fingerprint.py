@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections import defaultdict
+from collections import defaultdict, deque
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ class _Entry(NamedTuple):
     name: str  # of the file; several images may share it
     pixels: int  # a checksum
     labels: int  # another
-    split: str
+    role: str  # train, val or unused
 
 
 class DatasetFingerprint(NamedTuple):
@@ -27,6 +27,18 @@ class DatasetFingerprint(NamedTuple):
     @classmethod
     def of(cls, classes: list[str], **splits: list[Sample]) -> "DatasetFingerprint":
         return cls(classes, [_entry(sample, split) for split, own in splits.items() for sample in own])
+
+    def roles_of(self, **splits: list[Sample]) -> list[tuple[str, Sample]]:
+        """Each sample with the role that it had. One that is new takes its split's name."""
+        roles: dict[tuple[str, int], deque[str]] = defaultdict(deque)
+        for entry in map(_Entry._make, self.images):
+            roles[entry.name, entry.pixels].append(entry.role)
+        result = []
+        for split, samples in splits.items():
+            for sample in samples:
+                known = roles[os.path.basename(sample.image), sampled_checksum(sample.image)]
+                result.append((known.popleft() if known else split, sample))
+        return result
 
     def changes_since(self, old: "DatasetFingerprint") -> list[str]:
         if self.classes != old.classes:
@@ -45,9 +57,6 @@ class DatasetFingerprint(NamedTuple):
             "other pixels in": differing("pixels"),
             "other labels in": differing("labels"),
         }
-        # Any other change also deals a held-out split anew, which is not worth a mention.
-        if not any(changes.values()):
-            changes["another split for"] = differing("split")
         return [f"{change} {listed_images(names)}" for change, names in changes.items() if names]
 
     def _by_name(self) -> dict[str, list[_Entry]]:

@@ -14,6 +14,7 @@ from frcnn.utils.console import listed_images, log
 _WINDOW = 20  # steps. Reading a loss waits for the device, so this is also how often they are read
 _FEWEST_TO_JUDGE_BY = 3
 _IMAGES_SHOWN = 8
+_MOST_GROWTH = 100  # times the first step's loss, which is an untrained model's
 
 
 class Diverged(FrcnnError):
@@ -57,6 +58,7 @@ class LossMeter:
         epoch.skipped += len(failed)
         state.failed = [step for step in state.failed + failed if step >= state.step - _WINDOW]
         self._require_progress()
+        self._require_no_explosion(losses[finite].sum(1).tolist())
         for step in failed:
             images = listed_images(self.images_of(step), _IMAGES_SHOWN)
             log.warning(f"Step {step + 1} was skipped: the loss was not finite on its {images}")
@@ -71,4 +73,17 @@ class LossMeter:
             raise Diverged(
                 f"the loss was not finite in {skipped} of the last {recent} steps; try a lower lr, "
                 f"or check their {suspects}"
+            )
+
+    def _require_no_explosion(self, totals: list[float]) -> None:
+        if not totals:
+            return
+        if self.state.first_loss is None:
+            self.state.first_loss = totals[0]
+        first = self.state.first_loss
+        mean = sum(totals) / len(totals)
+        if mean > _MOST_GROWTH * max(first, 1):
+            raise Diverged(
+                f"training diverged: by step {self.state.step:,}, the loss had grown from {first:.3g} to "
+                f"{mean:.3g}; try a lower lr"
             )

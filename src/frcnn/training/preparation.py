@@ -3,14 +3,16 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
+from typing import Any
 
 import torch
 
 from frcnn.datasets.dataset import Dataset, count_by_class
+from frcnn.datasets.trained_on import remember
 from frcnn.errors import FrcnnError
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.runtime.devices import Hardware
@@ -23,7 +25,7 @@ from frcnn.training.loss_meter import Diverged
 from frcnn.training.plan import plan_training, spec_of
 from frcnn.training.resuming import StoppedRun
 from frcnn.training.run_config import RunConfig
-from frcnn.training.run_data import RunData, RunImages, load_run_data, run_images
+from frcnn.training.run_data import RunData, RunImages, load_run_data, reload_run_data, run_images
 from frcnn.training.state import TrainState
 from frcnn.utils.console import counted, log
 from frcnn.utils.outputs import output_folder, write_json
@@ -98,7 +100,15 @@ def _new_run(
 ) -> Iterator[PreparedRun]:
     options = config.options
     spec = spec_of(start)
-    data = load_run_data(config.data, options["val"], spec, options["seed"])
+    model_folder = None if isinstance(start, str) else Path(config.model).parent
+    data = load_run_data(
+        config.data, options["val"], options["unlabelled"], spec, options["seed"], model_folder
+    )
+    of_the_data: dict[str, Any] = {
+        "trained_on": remember(data.training, spec.trained_on),
+        "pixel_range": data.pixel_range() or spec.pixel_range,
+    }
+    spec = replace(spec, **of_the_data)
     cropping = choose_cropping(spec, data.training, options, options["backbone"])
     deadline = started + _SHARE_FOR_CUTTING * config.budget if config.budget else math.inf
     images = run_images(data, cropping, spec, scratch, deadline=deadline)
@@ -107,6 +117,7 @@ def _new_run(
     on_gpu = hardware.device.type != "cpu"
     classes = data.dataset.classes
     model, plan = plan_training(start, images.training, classes, options, cropping, on_gpu, group.world_size)
+    model.spec = replace(model.spec, **of_the_data)
     crop_side, crops = (cropping.side, len(images.training)) if cropping else (None, None)
     setup = Setup(config.with_absolute_paths(), model.spec, plan, crop_side, crops)
     state = TrainState()
@@ -140,16 +151,27 @@ def _load_run(stopped: StoppedRun, hardware: Hardware, scratch: Path) -> Prepare
     folder, setup = stopped
     config = setup.config
     saved = read_checkpoint(folder)
-    data = load_run_data(config.data, config.options["val"], setup.spec, config.options["seed"])
+    data = reload_run_data(config.data, config.options, setup.spec, saved.fingerprint, setup.merges_copies)
     if changes := data.fingerprint.changes_since(saved.fingerprint):
         raise FrcnnError(
             f"{config.data} has changed since the run in {folder} began: {'; '.join(changes)}. "
             f"Undo that, or start a new run from its best model with --model {folder}"
         )
+    if setup.spec.pixel_range is None and not setup.spec.trained_on:
+        setup = replace(setup, spec=replace(setup.spec, pixel_range=_pixel_range_of_version_1(data)))
     images = run_images(data, setup.cropping, setup.spec, scratch, most=setup.crops)
     images = images.for_recipe(setup.plan.recipe)
     model = build_model(setup.spec, without_prefix("model", saved.tensors), folder / run_folder.CHECKPOINT)
     return PreparedRun(folder, hardware, setup, data, images, model, saved.state, saved.tensors)
+
+
+def _pixel_range_of_version_1(data: RunData) -> list[float] | None:
+    """Such a run scaled whole numbers from 16 bits, and floats from the first usual range that held them."""
+    own = data.training[0].appearance.glance().extremes
+    if own is None:
+        return None
+    is_whole = own.white.is_integer() and own.white > 1
+    return [0, 65535 if is_whole else next((white for white in (1, 255) if own.white <= white), 65535)]
 
 
 def _wait_for_all(run: PreparedRun, group: ProcessGroup) -> None:
@@ -167,6 +189,7 @@ def _write_config(run: PreparedRun) -> None:
     data = run.data
     spec = asdict(setup.spec)
     del spec["confidence"]  # validation finds it later
+    del spec["trained_on"]
     boxes = count_by_class(data.training, len(data.dataset.classes))
     content = {
         "command": setup.config.command,

@@ -7,11 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from frcnn.config import TrainOptions, Unlabelled
 from frcnn.datasets.dataset import Dataset, Sample
 from frcnn.datasets.discovery import load_dataset
-from frcnn.datasets.splitting import training_and_validation
+from frcnn.datasets.splitting import has_validation_split, split_for_training, training_split
 from frcnn.errors import FrcnnError
+from frcnn.images.depth import range_of_set
 from frcnn.model.spec import ModelSpec
+from frcnn.training import held_out
 from frcnn.training.crop_plan import Cropping
 from frcnn.training.crops import Crop, plan_crops, write_crops
 from frcnn.training.fingerprint import DatasetFingerprint
@@ -31,7 +34,17 @@ class RunData:
 
     @cached_property
     def fingerprint(self) -> DatasetFingerprint:
-        return DatasetFingerprint.of(self.dataset.classes, train=self.training, val=self.validation)
+        given = _given_validation(self.dataset)
+        validation = given if given and self.validation is self.training else self.validation
+        used = set(validation)
+        unused = [sample for sample in given if sample not in used]
+        return DatasetFingerprint.of(self.dataset.classes, train=self.training, val=validation, unused=unused)
+
+    def pixel_range(self) -> list[float] | None:
+        """Of the training images that have more than 8 bits."""
+        extremes = (sample.appearance.glance().extremes for sample in self.training)
+        found = range_of_set([own for own in extremes if own])
+        return list(found) if found else None
 
 
 class RunImages(NamedTuple):
@@ -43,14 +56,44 @@ class RunImages(NamedTuple):
         return self._replace(training=with_rare_classes_repeated(self.training)) if recipe.augment else self
 
 
-def load_run_data(data: str | Path, val: str | Path | None, spec: ModelSpec, seed: int) -> RunData:
-    dataset = load_dataset(data, val)
-    if not spec.head_width and len(dataset.classes) > 1:
-        log.warning(
-            f"This model finds objects without naming them: the {len(dataset.classes)} classes become one"
-        )
-        dataset = dataset.as_one_class("object")
-    return RunData(dataset, *training_and_validation(dataset, seed))
+def load_run_data(
+    data: str | Path,
+    val: str | Path | None,
+    unlabelled: Unlabelled | None,
+    spec: ModelSpec,
+    seed: int,
+    run_folder: Path | None = None,
+) -> RunData:
+    """`spec` is the starting model's, and `run_folder` is where its file lies."""
+    dataset = _in_classes_for(spec, load_dataset(data, val, unlabelled))
+    seen = held_out.trained_on([*training_split(dataset), *_given_validation(dataset)], spec, run_folder)
+    return RunData(dataset, *split_for_training(dataset, seed, seen, val_was_named=val is not None))
+
+
+def reload_run_data(
+    data: str, options: TrainOptions, spec: ModelSpec, saved: DatasetFingerprint, merge_copies: bool
+) -> RunData:
+    """Split as `saved` says, so that no later rule for splitting can change a run that has begun."""
+    dataset = _in_classes_for(spec, load_dataset(data, options["val"], options["unlabelled"], merge_copies))
+    own = training_split(dataset)
+    roles = saved.roles_of(train=own, val=_given_validation(dataset))
+    training = [sample for role, sample in roles if role == "train"]
+    validation = [sample for role, sample in roles if role == "val"]
+    was_held_out = any(role == "val" for role, _ in roles[: len(own)])
+    return RunData(dataset, training, validation or training, was_held_out)
+
+
+def _given_validation(dataset: Dataset) -> list[Sample]:
+    return dataset.splits["val"] if has_validation_split(dataset) else []
+
+
+def _in_classes_for(spec: ModelSpec, dataset: Dataset) -> Dataset:
+    if spec.head_width or len(dataset.classes) == 1:
+        return dataset
+    log.warning(
+        f"This model finds objects without naming them: the {len(dataset.classes)} classes become one"
+    )
+    return dataset.as_one_class("object")
 
 
 def run_images(
@@ -67,15 +110,15 @@ def run_images(
     if cropping is None:
         return RunImages(data.training, validation, few)
     tiling = cropping.tiling
-    padding = spec.resize_rule.padding_colour
-    crops = write_crops(training_crops(data.training, cropping, scratch)[:most], tiling, padding, deadline)
+    rule = spec.resize_rule
+    crops = write_crops(training_crops(data.training, cropping, scratch)[:most], tiling, rule, deadline)
     log.info(
         f"The images are not resized whole: training uses {counted(len(crops), 'crop')} at "
         f"{tiling.scale:.0%} of full size, and prediction uses overlapping tiles of {tiling.tile} px "
         "(--tile changes this)"
     )
     for_the_loss = plan_crops(few, cropping, scratch / "val")[:_IMAGES_FOR_THE_LOSS]
-    return RunImages(crops, validation, write_crops(for_the_loss, tiling, padding))
+    return RunImages(crops, validation, write_crops(for_the_loss, tiling, rule))
 
 
 def training_crops(samples: list[Sample], cropping: Cropping, scratch: Path) -> list[Crop]:

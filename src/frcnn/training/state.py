@@ -35,6 +35,7 @@ class TrainState:
     epoch: Epoch = field(default_factory=Epoch)
     validations: Validations = field(default_factory=Validations)
     failed: list[int] = field(default_factory=list)  # the latest steps that were skipped
+    first_loss: float | None = None  # what a diverging loss is measured against
     history: list[tuple[int, Row]] = field(default_factory=list)  # each row, after its step
 
     @property

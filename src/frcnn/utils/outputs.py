@@ -10,9 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from frcnn.errors import FrcnnError
-
-# Marks a folder of frcnn's own output, which must not be taken for data when it lies among it.
-OUTPUT_MARK = ".frcnn"
+from frcnn.utils.own_output import mark_file
 
 
 def _numbered(path: Path, stem: str, suffix: str) -> Iterator[Path]:
@@ -27,7 +25,6 @@ def output_folder(chosen: str | Path | None, kind: str) -> Path:
             folder.mkdir()
         except FileExistsError:
             continue
-        ((folder if chosen else folder.parent) / OUTPUT_MARK).touch()
         break
     if not folder.is_dir():
         raise FrcnnError(f"{folder}: this is a file, where a folder for the results is needed")
@@ -37,6 +34,17 @@ def output_folder(chosen: str | Path | None, kind: str) -> Path:
 def unused_file(path: Path) -> Path:
     """`a.jpg`, or else `a-2.jpg`, and so on."""
     return next(candidate for candidate in _numbered(path, path.stem, path.suffix) if not candidate.exists())
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[Path]:
+    """Gives an unused name to write. The file is then marked, so that it is never read as data."""
+    path = unused_file(path)
+    try:
+        yield path
+    finally:
+        if path.exists():
+            mark_file(path)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Work done ahead of its use. Threads suffice, because decoding and resizing release the GIL."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -7,6 +8,9 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_PIXELS_AT_ONCE = 300_000_000
+_MOST_THREADS = 16
 
 
 def map_ahead(
@@ -24,3 +28,8 @@ def map_ahead(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def decoding_threads(largest_image: int) -> int:
+    """For work that only decodes. Each thread holds an image, of up to so many pixels."""
+    return max(1, min(_PIXELS_AT_ONCE // largest_image, os.cpu_count() or 1, _MOST_THREADS))

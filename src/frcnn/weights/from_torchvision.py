@@ -11,12 +11,15 @@ from torchvision.models import get_model, get_model_weights
 
 from frcnn.errors import FrcnnError, first_line
 from frcnn.model.faster_rcnn import FasterRcnn
+from frcnn.utils.console import log
 from frcnn.weights.presets import PRESETS
 from frcnn.weights.transfer import channels_last_columns, layers_of, preset_spec
 
 # Each preset's name in torchvision.
 BUILDERS = {name: preset.torchvision_name for name, preset in PRESETS.items() if preset.torchvision_name}
 _CLASS_LAYER = "roi_heads.box_predictor.cls_score.weight"
+_COCO_OUTPUTS = 91
+_KURTOSIS_OF_LONG_TRAINING = 2.5  # uniform weights have 1.8, and normal ones 3
 
 
 def fetch_coco(preset: str) -> FasterRcnn:
@@ -30,7 +33,7 @@ def fetch_coco(preset: str) -> FasterRcnn:
             f"could not get {weights.url} ({first_line(error)}); connect once, or bring that file here and "
             "run `frcnn import` on it"
         ) from error
-    return convert_state(state, None, weights.url)
+    return convert_state(state, None, weights.url, start="coco")
 
 
 def read_state(path: Path) -> dict[str, Tensor]:
@@ -52,7 +55,9 @@ def read_state(path: Path) -> dict[str, Tensor]:
     raise FrcnnError(f"{path}: not the weights of a torchvision Faster R-CNN: there is no {_CLASS_LAYER}")
 
 
-def convert_state(state: dict[str, Tensor], names: list[str] | None, source: str) -> FasterRcnn:
+def convert_state(
+    state: dict[str, Tensor], names: list[str] | None, source: str, start: str | None = None
+) -> FasterRcnn:
     """`names` may start with the background's. `source` names the weights in messages."""
     if "backbone.body.conv1.weight" not in state:
         preset = "mobilenet-fpn"
@@ -60,12 +65,13 @@ def convert_state(state: dict[str, Tensor], names: list[str] | None, source: str
         preset = "resnet50-fpn" if "roi_heads.box_head.fc6.weight" in state else "resnet50-fpn-v2"
     count = len(state[_CLASS_LAYER]) - 1
     theirs = _filled_original(preset, state, count, source)
-    # v1 models that descend from the COCO weights have frozen batch norm with eps 0, which torch refuses.
-    frozen = preset == "resnet50-fpn" and "backbone.body.bn1.num_batches_tracked" not in state
+    is_frozen = preset == "resnet50-fpn" and "backbone.body.bn1.num_batches_tracked" not in state
+    # torchvision sets the frozen batch norm's eps to 0 when it loads the COCO weights. torch refuses 0.
+    eps = 1e-20 if is_frozen and _started_from_coco(state, start, source) else None
     spec = replace(
         preset_spec(preset),
         classes=_class_names(names, count, source),
-        backbone_norm_eps=1e-20 if frozen else None,
+        backbone_norm_eps=eps,
     )
     model = FasterRcnn(spec).eval()
     assert model.head is not None
@@ -90,6 +96,18 @@ def convert_state(state: dict[str, Tensor], names: list[str] | None, source: str
         for target, values in converted.items():
             getattr(target, name).data.copy_(values)
     return model
+
+
+def _started_from_coco(state: dict[str, Tensor], start: str | None, source: str) -> bool:
+    """A state dict does not say. But a new head's weights are uniform, and long training changes that."""
+    if start:
+        return start == "coco"
+    weights = state["roi_heads.box_head.fc6.weight"].float()
+    kurtosis = float(weights.pow(4).mean() / weights.square().mean().square())
+    from_coco = kurtosis > _KURTOSIS_OF_LONG_TRAINING or len(state[_CLASS_LAYER]) == _COCO_OUTPUTS
+    found, other = ("the COCO weights", "imagenet") if from_coco else ("an ImageNet backbone", "coco")
+    log.info(f"{source} looks as if its training began from {found}; if not, add --start {other}")
+    return from_coco
 
 
 def _filled_original(preset: str, state: dict[str, Tensor], count: int, source: str) -> Any:

@@ -7,7 +7,7 @@ from pathlib import Path
 from frcnn.errors import FrcnnError, first_line
 from frcnn.model.spec import ModelSpec
 
-FORMAT_VERSION = 2  # each version so far only adds to the spec, with defaults that describe the older models
+FORMAT_VERSION = 3  # each version so far only adds to the spec, with defaults that describe the older models
 CHECKPOINT_FORMAT = "frcnn-checkpoint"
 
 

@@ -36,7 +36,8 @@ def import_model(
     """
     source = Path(file).expanduser()
     target = Path(out).expanduser()
-    imgsz = checked(ImportOptions, options)["imgsz"]
+    chosen = checked(ImportOptions, options)
+    imgsz = chosen["imgsz"]
     if not source.is_file():
         raise FrcnnError(f"{file}: no such file")
     if target.exists():
@@ -46,7 +47,7 @@ def import_model(
     elif anchors is not None:
         raise FrcnnError(f"{file}: anchors can be given only for the Keras tutorial's RPN.h5")
     else:
-        model = convert_state(read_state(source), _names(names), str(file))
+        model = convert_state(read_state(source), _names(names), str(file), chosen["start"])
     if imgsz:
         model = carry_over(model, replace(model.spec, image_size=imgsz, short_side=None))
     target.parent.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,8 @@ from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from frcnn.datasets.dataset import Kind, Problem
+from frcnn.datasets.dataset import Kind, Labelling
+from frcnn.datasets.problems import Problem
 
 COLUMNS = 6
 
@@ -22,6 +23,7 @@ class Record:
     names: list[str] = field(default_factory=list)
     rows: "array[float]" = field(default_factory=lambda: array("d"))  # x1 y1 x2 y2 kind area, flat
     skipped: tuple[str, ...] = ()  # shapes that have no box
+    labelling: Labelling = Labelling.LABELLED
 
     def add(self, name: str, box: Sequence[float], kind: Kind = Kind.PLAIN, area: float = math.nan) -> None:
         self.names.append(name)
@@ -45,6 +47,7 @@ class Surroundings:
 
     other_files: list[str]  # all but the images
     classes: list[str] | None  # from `data.yaml`
+    classes_file: str  # its path
     keypoints: bool  # also from there
     declare_classes: Callable[[list[str]], None]
     report: Callable[[Problem], None]

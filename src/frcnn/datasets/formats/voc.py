@@ -4,7 +4,7 @@ import xml.etree.ElementTree as ET
 from pathlib import Path
 
 from frcnn.datasets import files
-from frcnn.datasets.dataset import Dataset, Kind, Sample
+from frcnn.datasets.dataset import Dataset, Kind, Labelling, Sample
 from frcnn.datasets.formats.parsing import number, read_xml, reading, stated_size
 from frcnn.datasets.formats.record import Record
 
@@ -53,7 +53,8 @@ def write(dataset: Dataset, folder: Path) -> None:
         listed = "default" if split == "all" else split  # CVAT's name, and it needs a list
         (folder / f"ImageSets/Main/{listed}.txt").write_text("".join(f"{s}\n" for s in stems), "utf-8")
         for stem, sample in zip(stems, samples, strict=True):
-            _document(sample, dataset.classes).write(folder / "Annotations" / f"{stem}.xml", "utf-8")
+            if sample.labelling is not Labelling.PENDING:
+                _document(sample, dataset.classes).write(folder / "Annotations" / f"{stem}.xml", "utf-8")
 
 
 def _document(sample: Sample, classes: list[str]) -> ET.ElementTree:

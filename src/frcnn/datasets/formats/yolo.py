@@ -7,9 +7,11 @@ from pathlib import Path
 import yaml
 
 from frcnn.datasets import files
-from frcnn.datasets.dataset import Dataset, Kind, Problem, Sample
+from frcnn.datasets.dataset import Dataset, Kind, Labelling, Sample
 from frcnn.datasets.formats.parsing import read_lines
 from frcnn.datasets.formats.record import Record, Surroundings, bounds
+from frcnn.datasets.image_index import folded
+from frcnn.datasets.problems import Fault, Problem
 from frcnn.errors import FrcnnError
 from frcnn.utils.console import counted, log
 
@@ -37,13 +39,36 @@ def reader(surroundings: Surroundings) -> Callable[[str], Record]:
         if unnamed and class_lists:  # labelImg leaves one in each folder, and they may differ
             nearest = max(class_lists, key=lambda path: (files.shared_depth(path, folder), -len(path)))
             classes = read_class_list(nearest)
+        elif classes:
+            for path in class_lists:
+                if files.governs(path, folder):
+                    _compare_names(path, classes, surroundings)
         if classes is None:
             message = "no data.yaml or classes.txt names the classes; numbers are used"
-            surroundings.report(Problem(folder, message))
+            surroundings.report(Problem(Fault.CLASS_NAMES, folder, message))
         surroundings.declare_classes(classes or [])
         return classes
 
     return lambda path: read(path, classes_for(files.folder_of(path)), surroundings.keypoints)
+
+
+def _compare_names(class_list: str, declared: list[str], surroundings: Surroundings) -> None:
+    """A list may be longer or shorter than `data.yaml`'s, but a number must not mean two classes."""
+    listed = [folded(name.strip()) for name in read_class_list(class_list)]
+    names = [folded(name.strip()) for name in declared]
+    differing = [number for number, pair in enumerate(zip(listed, names, strict=False)) if len(set(pair)) > 1]
+    if not differing:
+        return
+    number = differing[0]
+    config = surroundings.classes_file
+    conflict = f"class {number} is {listed[number]!r} here, and {names[number]!r} in {config}"
+    # One list for the whole set, in the same order, is from before the classes were renamed.
+    is_renamed = not any(listed[own] in names or names[own] in listed for own in differing)
+    if is_renamed and files.folder_of(class_list) == files.folder_of(config):
+        surroundings.report(Problem(Fault.CLASS_NAMES, class_list, f"{conflict}, whose names are used"))
+    else:
+        remedy = "if this file is right, renumber its labels to match; if not, delete it"
+        surroundings.report(Problem(Fault.FATAL, class_list, f"{conflict}; {remedy}"))
 
 
 def read(path: str, classes: list[str] | None, keypoints: bool = False) -> Record:
@@ -105,6 +130,8 @@ def write(dataset: Dataset, folder: Path) -> None:
         labels.mkdir()
         (labels / "classes.txt").write_text(names, "utf-8")  # where labelImg looks
         for sample in samples:
+            if sample.labelling is Labelling.PENDING:
+                continue
             rows = [
                 _row(label, box, sample) for label, box, kind, _ in sample.objects() if kind != Kind.CROWD
             ]

@@ -14,6 +14,7 @@ from frcnn.training import run_folder
 from frcnn.training.callbacks.base import Callback
 from frcnn.training.loader import Batch
 from frcnn.training.state import Row
+from frcnn.utils.own_output import mark_file
 
 if TYPE_CHECKING:
     from frcnn.training.trainer import Trainer
@@ -102,4 +103,6 @@ class BatchPreview(Callback):
             labels = batch.targets.labels[place, valid].numpy()
             captions = [classes[label] if len(labels) <= _MOST_CAPTIONS else "" for label in labels]
             tiles.append(draw_boxes(image, boxes, labels, captions))
-        sheet(tiles, columns=2).save(trainer.run.folder / run_folder.BATCH, quality=85)
+        path = trainer.run.folder / run_folder.BATCH
+        sheet(tiles, columns=2).save(path, quality=85)
+        mark_file(path)
