@@ -95,6 +95,15 @@ def test_images_of_one_background_with_objects_elsewhere_are_distinct(tmp_path):
     assert not len(duplicates.near_duplicate_pairs(samples, duplicates.signatures_of(samples))[0])
 
 
+def test_another_object_in_the_same_place_is_no_near_duplicate(tmp_path):
+    for name, label in (("pawn", 0), ("king", 1)):
+        image = scene(0)
+        image.paste(("white", "black")[label], (44, 30, 52, 42))
+        add(tmp_path, f"{name}.png", image, f"{label} 0.5 0.5 0.1 0.2")
+    samples = load_dataset(tmp_path).splits["all"]
+    assert not len(duplicates.near_duplicate_pairs(samples, duplicates.signatures_of(samples))[0])
+
+
 @pytest.mark.parametrize("name", ["bccd", "chess", "steel"])
 def test_real_images_that_look_alike_give_a_split_of_the_usual_size(real_data, name):
     samples = load_dataset(real_data / name).splits["train"]

@@ -164,14 +164,15 @@ def _are_near(first: Signatures, second: Signatures) -> Bools:
 
 
 def _show_one_scene(first: Sample, second: Sample) -> bool:
-    """Whether they are frames of one series or, failing that, each object of one has stayed in the other."""
+    """Whether they are frames of one series or, failing that, hold the same objects in the same places."""
     if _series(first) == _series(second):
         return True
-    fewer, more = sorted((first, second), key=lambda sample: len(sample.boxes))
-    ours, theirs = _in_fractions(fewer)[:_MOST_COMPARED, None], _in_fractions(more)
+    if len(first.boxes) != len(second.boxes):
+        return False
+    ours, theirs = _in_fractions(first)[:_MOST_COMPARED, None], _in_fractions(second)
     shared = _areas(np.maximum(ours[..., :2], theirs[:, :2]), np.minimum(ours[..., 2:], theirs[:, 2:]))
     both = _areas(ours[..., :2], ours[..., 2:]) + _areas(theirs[:, :2], theirs[:, 2:])
-    stayed = (shared >= _NEAR_IOU * (both - shared)) & (fewer.labels[:_MOST_COMPARED, None] == more.labels)
+    stayed = (shared >= _NEAR_IOU * (both - shared)) & (first.labels[:_MOST_COMPARED, None] == second.labels)
     return bool(stayed.any(1).all())
 
 
