@@ -43,7 +43,7 @@ LIKE_THE_KERAS_RPN = {
 
 @pytest.fixture(scope="module")
 def photo(shapes):
-    return next((shapes / "test/images").iterdir())
+    return shapes / "test/images/test-007.jpg"
 
 
 def run_the_docs(library, folder, photo):
@@ -154,7 +154,11 @@ def test_savedmodel_runs_in_plain_tensorflow(tensorflow, cli, trained, photo, tm
     assert "is for TensorFlow" in cli("predict", tmp_path / "saved", photo).err
 
 
-@pytest.mark.parametrize("changes", [LIKE_TORCHVISION, LIKE_THE_KERAS_RPN], ids=["torchvision", "keras"])
+@pytest.mark.parametrize(
+    "changes",
+    [LIKE_TORCHVISION, {**LIKE_THE_KERAS_RPN, "pixel_range": [7000.0, 8000.0]}],
+    ids=["torchvision", "keras, 16 bits"],
+)
 @pytest.mark.slow
 def test_savedmodel_of_the_reference_designs(tensorflow, changes, tmp_path, capsys):
     untrained(tmp_path / "m.safetensors", **changes).export(to="savedmodel", out=tmp_path / "saved")

@@ -127,7 +127,7 @@ def test_fine_tuning_keeps_a_known_classs_own_box():
 def test_nms_and_top_change_what_is_kept(trained, shapes):
     detector = Detector(trained.model, "cpu")
     image = shapes / "val/images/val-000.jpg"
-    counts = [len(detector.predict(image, conf=0.05, nms=nms)) for nms in (0, None, 1)]
+    counts = [sum(map(len, detector.predict(image.parent, conf=0.05, nms=nms))) for nms in (0, None, 1)]
     assert counts[0] < counts[1] < counts[2]
     assert len(detector.predict(image, conf=0, nms=1, top=3)) == 3 * len(detector.classes)
 
