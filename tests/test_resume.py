@@ -235,3 +235,5 @@ def test_a_checkpoint_of_each_released_version_is_taken_up_whole(version, tmp_pa
     torch.testing.assert_close(taken_up[0], saved.tensors, atol=0, rtol=0, check_stride=False)
     assert (len(taken_up), run.epochs) == (3, 4)
     assert float(rows(run.folder)[0]["loss"]) == pytest.approx(saved.state.history[0][1]["loss"], rel=1e-5)
+    with pytest.raises(FrcnnError, match="was trained on every labelled image"):
+        Detector(shutil.copy(run.model, tmp_path)).val(FIXTURES / "checkpoint-data/train")

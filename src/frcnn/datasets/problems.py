@@ -59,6 +59,12 @@ def summarise(problems: Sequence[Problem]) -> list[str]:
         if len(own) <= _MOST_LISTED:
             lines += [f"{mark}{problem}" for problem in own]
         else:
-            examples = " | ".join(map(str, own[:_EXAMPLES]))
-            lines.append(f"{mark}{len(own):,} {fault.value}. For example: {examples}")
+            lines.append(f"{mark}{len(own):,} {fault.value}. For example: {_examples(own)}")
     return lines
+
+
+def _examples(problems: Sequence[Problem]) -> str:
+    """The first in full. A message that only repeats it is left out."""
+    first, *others = problems[:_EXAMPLES]
+    shown = (own.file if own.message == first.message else str(own) for own in others)
+    return " | ".join([str(first), *shown])

@@ -157,8 +157,9 @@ def _load_run(stopped: StoppedRun, hardware: Hardware, scratch: Path) -> Prepare
             f"{config.data} has changed since the run in {folder} began: {'; '.join(changes)}. "
             f"Undo that, or start a new run from its best model with --model {folder}"
         )
-    if setup.spec.pixel_range is None and not setup.spec.trained_on:
-        setup = replace(setup, spec=replace(setup.spec, pixel_range=_pixel_range_of_version_1(data)))
+    if not setup.spec.trained_on:  # a checkpoint of version 1
+        spec = replace(setup.spec, trained_on=remember(data.training))
+        setup = replace(setup, spec=replace(spec, pixel_range=_pixel_range_of_version_1(data)))
     images = run_images(data, setup.cropping, setup.spec, scratch, most=setup.crops)
     images = images.for_recipe(setup.plan.recipe)
     model = build_model(setup.spec, without_prefix("model", saved.tensors), folder / run_folder.CHECKPOINT)
