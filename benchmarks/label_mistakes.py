@@ -12,7 +12,7 @@ import numpy as np
 
 from frcnn import Detector, convert
 from frcnn.datasets.discovery import load_dataset
-from frcnn.metrics.overlaps import touching
+from frcnn.utils.boxes import touching
 
 EACH = 5  # labels of each class that are removed, and as many that are given the next class
 

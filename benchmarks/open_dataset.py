@@ -79,7 +79,7 @@ def main():
         open_for_training(args.open)
     else:
         print("format   images      boxes  seconds  peak MB")
-        for kind in WRITERS:
+        for kind in ("coco", "voc", "yolo"):
             for count in args.images:
                 with tempfile.TemporaryDirectory() as folder:
                     in_new_process(__file__, "--generate", folder, kind, "--images", count)

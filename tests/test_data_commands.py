@@ -122,9 +122,10 @@ def test_converting_and_back_loses_only_what_the_format_cannot_hold(cli, rich, t
 
 
 def test_other_libraries_open_what_convert_writes(rich, tmp_path):
-    labels = COCO(str(frcnn.convert(rich, to="coco", out=tmp_path / "coco") / "train/_annotations.coco.json"))
+    folder = frcnn.convert(rich, to="coco", out=tmp_path / "coco")
+    labels = COCO(str(folder / "annotations/instances_train.json"))
     assert len(labels.anns) == 5
-    assert all((tmp_path / "coco/train" / image["file_name"]).is_file() for image in labels.imgs.values())
+    assert all((folder / "images/train" / image["file_name"]).is_file() for image in labels.imgs.values())
     frcnn.convert(rich, to="voc", out=tmp_path / "VOCdevkit/VOC2012")
     _, target = torchvision.datasets.VOCDetection(tmp_path, image_set="train")[0]
     assert target["annotation"]["object"][0]["bndbox"] == {

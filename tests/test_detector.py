@@ -9,7 +9,7 @@ from PIL import Image
 
 from frcnn import Detections, Detector, FrcnnError
 from frcnn.datasets.discovery import load_dataset
-from frcnn.metrics.overlaps import touching
+from frcnn.utils.boxes import touching
 from frcnn.weights.model_file import load_model, save_model
 
 

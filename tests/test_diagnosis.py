@@ -12,7 +12,7 @@ from frcnn.metrics import coco
 from frcnn.metrics import evaluation as evaluating
 from frcnn.metrics.diagnosis import FalsePositive, Miss, diagnose
 from frcnn.metrics.evaluation import Trace
-from frcnn.metrics.overlaps import box_areas, touching
+from frcnn.utils.boxes import box_areas, touching
 
 CLASSES = ["a", "b", "c"]
 BOX = [0, 0, 100, 100]

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import QUICK, examples_in
+from helpers import QUICK, examples_in, write_image
 
 from frcnn import Detector
 from frcnn.cli import _parse
@@ -21,6 +21,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md
         ("../README.md", "[["),
         ("python.md", "runs/mine/best.safetensors"),
         ("guides.md", "test-000.jpg {'"),
+        ("labelling.md", "1. In CVAT"),
         ("extending.md", "(1, 32, 32, 40)"),
     ],
 )
@@ -30,6 +31,7 @@ def test_the_python_examples_run(page, printed, trained, shapes, tmp_path, monke
     shutil.copytree(shapes, "my-data")
     shutil.copytree(shapes / "test/images", "photos")
     shutil.copy("photos/test-000.jpg", "photo.jpg")
+    write_image(Path("photos/new.jpg"))
     if page != "python.md":
         shutil.copytree(trained.folder, "runs/mine")
     train = Detector.train
@@ -49,7 +51,9 @@ def test_every_command_in_a_shell_block_parses():
     blocks = [
         block for page in PAGES for block in re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.S)
     ]
-    commands = [shlex.split(line, comments=True) for line in re.findall(r"^frcnn .*", "".join(blocks), re.M)]
+    commands = [
+        shlex.split(line, comments=True) for line in re.findall(r"^ *frcnn .*", "".join(blocks), re.M)
+    ]
     assert len(commands) > 15
     assert [_parse(words[1:]).command for words in commands] == [words[1] for words in commands]
 

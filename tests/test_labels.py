@@ -86,7 +86,7 @@ def test_a_file_typed_another_way_reads_the_same(read, name, content):
         ("a.txt", ROW + "0 20 20 20 20", "line 2: 20 looks like pixels"),
         ("a.txt", "2 0.2 0.4 0.2 0.4", "line 1: class 2 is beyond the 2 names; classes count from 0"),
         ("a.txt", "0.2 0.4 0.2 0.4 0", "line 1: .*starts with its class"),
-        ("a.txt", "0 0.2 0.4 0.2 0.4 0.93", "line 1: 5 numbers .*no score"),
+        ("a.txt", "0 0.2 0.4 0.2 0.4 45", "line 1: 5 numbers .*no score"),
         ("a.txt", "dog 0.2 0.4 0.2 0.4", "line 1: .*not a row of numbers"),
         ("a.txt", ROW.encode("utf-16"), "the text is not UTF-8"),
         ("data.yaml", YAML.encode("cp1252"), "not valid YAML: .*UTF-8"),
@@ -97,7 +97,7 @@ def test_a_file_typed_another_way_reads_the_same(read, name, content):
         ("a.xml", XML[:-20], "not valid XML"),
         ("a.xml", XML.encode("cp1252"), "not valid XML, or not in the encoding"),
         ("a.xml", XML.replace("<ymax>30</ymax>", ""), "object 1: ymax is missing"),
-        ("a.xml", XML.replace("<name>café</name>", ""), "object 1 has no <name>"),
+        ("a.xml", XML.replace("<name>café</name>", ""), "object 1: it has no <name>"),
         ("x.json", COCO.encode("cp1252"), "the text is not UTF-8"),
         ("x.json", COCO.replace('"category_id": 1', '"category_id": 5'), ".*refers to category 5"),
         ("x.json", COCO.replace("file_name", "file"), "an entry has no 'file_name'"),
@@ -106,8 +106,7 @@ def test_a_file_typed_another_way_reads_the_same(read, name, content):
         ("x.csv", CSV.replace(",", ";").replace(";30;", ";1.030;"), "the point in 1.030 may mark"),
         ("x.json", COCO.replace('"café"', "null"), "a class is called None"),
         ("x.csv", CSV.replace(",10,", ",10,5,"), "line 2: 9 cells for 8 columns"),
-        ("x.csv", CSV.replace("10,10,30,30", ".1,.2,.3,.6"), ".*look like fractions"),
-        ("x.csv", CSV.replace("class", "kind"), "line 1: .*column 'class'"),
+        ("x.csv", CSV.replace("ymax", "yend"), "line 1: .*column 'ymax'"),
     ],
 )
 def test_a_bad_or_ambiguous_file_is_named_with_the_cause(read, name, content, message):

@@ -62,7 +62,7 @@ def test_a_split_without_labels_does_not_become_background(tmp_path):
     write_image(tmp_path / "a/test/4.jpg")
     assert list(contents(load_dataset(f"{tmp_path}/a+{tmp_path}/b"))["test"]) == ["3.jpg"]
     copy = frcnn.convert(tmp_path / "a", to="yolo", out=tmp_path / "copy")
-    assert ((copy / "test/images/4.jpg").exists(), (copy / "test/labels/4.txt").exists()) == (True, False)
+    assert ((copy / "images/test/4.jpg").exists(), (copy / "labels/test/4.txt").exists()) == (True, False)
 
 
 def test_mostly_empty_labels_are_reported(half_labelled):

@@ -22,9 +22,9 @@ from frcnn.images.tiling import Tiling
 from frcnn.inference.batching import Network
 from frcnn.inference.predictor import Predictor
 from frcnn.inference.streaming import Found
-from frcnn.metrics.overlaps import touching
 from frcnn.training.crop_plan import Cropping, choose_cropping
 from frcnn.training.crops import plan_crops, write_crops
+from frcnn.utils.boxes import touching
 from frcnn.weights.transfer import preset_spec
 
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from frcnn.detections import Detections
     from frcnn.detector import Detector
     from frcnn.inference.saving import save_labels
+    from frcnn.labelling.batch import LabellingBatch
     from frcnn.metrics.results_file import score_results
     from frcnn.metrics.scores import Scores
     from frcnn.report.anchor_fit import anchors
@@ -23,6 +24,7 @@ __all__ = [
     "Detections",
     "Detector",
     "FrcnnError",
+    "LabellingBatch",
     "Run",
     "Scores",
     "anchors",
@@ -37,6 +39,7 @@ __all__ = [
 _HOMES = {
     "Detections": "frcnn.detections",
     "Detector": "frcnn.detector",
+    "LabellingBatch": "frcnn.labelling.batch",
     "Run": "frcnn.training.run_folder",
     "Scores": "frcnn.metrics.scores",
     "anchors": "frcnn.report.anchor_fit",

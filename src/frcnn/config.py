@@ -137,6 +137,13 @@ class PredictOptions(ThresholdOptions, DetectOptions, total=False):
     pass
 
 
+class LabelOptions(ThresholdOptions, total=False):
+    count: Annotated[int, Option("how many images (default: 50)", "N", default=50, least=1)]
+    review: Annotated[
+        bool, Option("pick labelled images whose labels look wrong, not unlabelled ones", default=False)
+    ]
+
+
 class ServeOptions(PredictOptions, total=False):
     port: Annotated[int, Option("0 takes any free one (default: 8000)", "N", default=8000, most=65535)]
     host: Annotated[

@@ -14,6 +14,7 @@ from PIL import Image
 
 from frcnn.config import (
     ExportOptions,
+    LabelOptions,
     PredictOptions,
     ServeOptions,
     TrainOptions,
@@ -30,6 +31,7 @@ from frcnn.inference import sources, video
 from frcnn.inference.exported import ExportedPredictor
 from frcnn.inference.runtimes import find_export, open_runtime
 from frcnn.inference.streaming import Streamer
+from frcnn.labelling.batch import LabellingBatch, write_batch
 from frcnn.metrics.devkit import devkit_files, write_devkit
 from frcnn.metrics.evaluation import Evaluation, evaluate
 from frcnn.metrics.scores import Scores, score
@@ -266,6 +268,26 @@ class Detector:
                     yield from predictor.stream([frame], conf, chosen, on_error)  # a batch would make it wait
 
         return results()
+
+    @lists_options(LabelOptions)
+    def label(
+        self, data: str | Path, *, to: str, out: str | Path, **options: Unpack[LabelOptions]
+    ) -> LabellingBatch:
+        """Writes the images that are most worth labelling next, with the model's boxes to correct.
+
+        Args:
+            data: A dataset with images that have no labels yet, or a folder of images. `A+B` joins two.
+            to: The tool or the format, as for `convert`.
+            out: A new or empty folder.
+
+        Example:
+            print(detector.label("my-data", count=50, to="label-studio", out="batch-1"))
+        """
+        chosen = checked(LabelOptions, options)
+        if chosen["review"]:
+            self._in_torch("a review")
+        model = str(self.path or self._name)
+        return write_batch(self._predictor, model, str(data), to, Path(out).expanduser(), chosen)
 
     @lists_options(ExportOptions)
     def export(self, *, to: str, out: str | Path, **options: Unpack[ExportOptions]) -> Path:

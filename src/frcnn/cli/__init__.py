@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from time import monotonic
 
 from frcnn import __version__
-from frcnn.cli import anchors, check, convert, demo, export, import_model, predict, serve, train, val
+from frcnn.cli import anchors, check, convert, demo, export, import_model, label, predict, serve, train, val
 from frcnn.cli.arguments import Parser, print_error
 from frcnn.errors import FrcnnError, first_line
 from frcnn.utils.provenance import typed_command
@@ -23,6 +23,7 @@ _COMMANDS = {
     "train": train,
     "val": val,
     "predict": predict,
+    "label": label,
     "export": export,
     "serve": serve,
     "check": check,

@@ -1,9 +1,11 @@
 """YOLO's `data.yaml`: the class names, and where each split's images are."""
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -13,6 +15,7 @@ from frcnn.datasets.formats.parsing import read_lines, reading, within_limit
 from frcnn.datasets.formats.yolo import read_class_list
 from frcnn.datasets.problems import Fault, Problem
 from frcnn.errors import FrcnnError, first_line
+from frcnn.utils.own_output import is_own_dataset
 
 _SPLIT_KEYS = ("train", "val", "valid", "validation", "test")
 _NOTHING = ("", "~", "null", "None")
@@ -50,6 +53,8 @@ def read_data_yaml(path: str) -> DataYaml | None:
                 return None  # a training configuration with a `train:` section
             if values:
                 entries.setdefault(files.SPLIT_WORDS[key], []).extend(values)
+        if is_own_dataset(files.folder_of(path)):  # Ultralytics insists on splits that the set may not have
+            entries = {split: own for split, own in entries.items() if files.named_split(own[0]) == split}
         classes = _classes(content, files.folder_of(path))
         if classes is None and "train" not in entries:
             return None
@@ -108,27 +113,57 @@ def _classes(content: dict[str, Any], folder: str) -> list[str] | None:
 
 def list_images(config: DataYaml, problems: list[Problem]) -> dict[str, list[str]]:
     """Each split's image files."""
+    base = _base(config)
     splits: dict[str, list[str]] = {}
     for split, entries in config.entries.items():
         for entry in entries:
             try:
-                place, moved = _locate(os.path.join(config.root, files.native(entry)), config.path)
+                place, moved = _locate_split(os.path.join(config.root, files.native(entry)), base, split)
             except FileNotFoundError as error:
-                if split != "test":
+                if split == "train" or "train" not in config.entries or isinstance(error, _Ambiguous):
                     raise FrcnnError(f"{config.path}: {split}: {error}") from None
-                problems.append(Problem(Fault.MISSING_IMAGE, config.path, f"test: {error}; left out"))
+                problems.append(Problem(Fault.MISSING_IMAGE, config.path, f"{split}: {error}; left out"))
                 continue
             if moved:
                 problems.append(
                     Problem(Fault.MOVED, config.path, f"{split}: {entry} is not there; {place} is used")
                 )
-            splits.setdefault(split, []).extend(_images_at(place, config, problems))
+            splits.setdefault(split, []).extend(_images_at(place, base, config, problems))
     return splits
 
 
-def _locate(written: str, beside: str) -> tuple[str, bool]:
-    """Where a path from the file `beside` leads, and whether only its trailing parts fitted."""
-    folder = files.folder_of(beside)
+class _Ambiguous(FileNotFoundError):
+    pass
+
+
+def _base(config: DataYaml) -> str:
+    """The folder that paths count from: the file's own, unless only the working folder or one above fits."""
+    own = files.folder_of(config.path)
+    first = os.path.join(config.root, files.native(next(iter(config.entries.values()))[0]))
+    with suppress(FileNotFoundError):
+        _locate(first, own)
+        return own
+    others = [*map(str, Path(own).parents), os.getcwd()]
+    return next((base for base in others if os.path.exists(os.path.normpath(os.path.join(base, first)))), own)
+
+
+def _locate_split(written: str, base: str, split: str) -> tuple[str, bool]:
+    """As `_locate`, or else under the split's other names: a folder `valid` is often renamed `val`."""
+    try:
+        return _locate(written, base)
+    except _Ambiguous:
+        raise
+    except FileNotFoundError:
+        names = [word for word, own in files.SPLIT_WORDS.items() if own == split and word != "trainval"]
+        before, *found = re.split(rf"(?i)(?<![a-z])({'|'.join(names)})(?![a-z])", written, maxsplit=1)
+        for name in [*names, *map(str.title, names)] if found else []:
+            with suppress(FileNotFoundError):
+                return _locate(before + name + found[1], base)[0], True
+        raise
+
+
+def _locate(written: str, folder: str) -> tuple[str, bool]:
+    """Where a path that counts from `folder` leads, and whether only its trailing parts fitted."""
     # Roboflow writes ../train/images for a folder that is beside the file.
     direct = [os.path.join(folder, path) for path in (written.removeprefix(f"..{os.sep}"), written)]
     tried = [os.path.normpath(os.path.expanduser(written) if written.startswith("~") else p) for p in direct]
@@ -144,11 +179,11 @@ def _locate(written: str, beside: str) -> tuple[str, bool]:
     if len(fitting) == 1:
         return fitting[0], True
     if fitting:
-        raise FileNotFoundError(f"{written} is not there, and could mean {' or '.join(fitting)}")
+        raise _Ambiguous(f"{written} is not there, and could mean {' or '.join(fitting)}")
     raise FileNotFoundError(f"{written} was not found; tried {', '.join(dict.fromkeys(tried + tails))}")
 
 
-def _images_at(place: str, config: DataYaml, problems: list[Problem]) -> list[str]:
+def _images_at(place: str, base: str, config: DataYaml, problems: list[Problem]) -> list[str]:
     if os.path.isdir(place):
         inner = os.path.join(place, "images")
         return files.images_among(files.walk(inner if os.path.isdir(inner) else place))
@@ -158,9 +193,9 @@ def _images_at(place: str, config: DataYaml, problems: list[Problem]) -> list[st
     @cache
     def folders_meant(written: str) -> list[str]:
         found = []
-        for path, beside in ((written, place), (os.path.join(config.root, written), config.path)):
+        for path, start in ((written, files.folder_of(place)), (os.path.join(config.root, written), base)):
             with suppress(FileNotFoundError):
-                found.append(_locate(path, beside)[0])
+                found.append(_locate(path, start)[0])
         return found
 
     images = []

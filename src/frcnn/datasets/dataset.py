@@ -50,6 +50,9 @@ class Sample:
     areas: Floats  # [N]: what scoring sorts by size; COCO gives the mask's, other formats the box's
     cut_from: str | None = field(default=None, kw_only=True)  # for a crop, the user's file
     labelling: Labelling = field(default=Labelling.LABELLED, kw_only=True)
+    # For a labelling tool. A score is NaN for a box that no model gave.
+    scores: Floats | None = field(default=None, kw_only=True)  # [N]
+    notes: list[str] | None = field(default=None, kw_only=True)  # [N]
     appearance: Appearance = field(default=cast(Appearance, None), kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
@@ -61,6 +64,14 @@ class Sample:
         return zip(
             self.labels.tolist(), self.boxes.tolist(), self.kinds.tolist(), self.areas.tolist(), strict=True
         )
+
+    def score_of(self, row: int) -> float | None:
+        return (
+            None if self.scores is None or np.isnan(self.scores[row]) else round(float(self.scores[row]), 4)
+        )
+
+    def note_of(self, row: int) -> str:
+        return self.notes[row] if self.notes else ""
 
     @property
     def has_objects(self) -> bool:
@@ -75,6 +86,7 @@ class Dataset:
     classes: list[str]
     splits: dict[str, list[Sample]]  # keys from SPLITS, in that order; none is empty
     problems: list[Problem] = field(default_factory=list)
+    unlabelled: list[str] = field(default_factory=list)  # images that no label file speaks of
 
     def require_usable(self) -> None:
         fatal = [problem for problem in self.problems if problem.fatal]
@@ -83,6 +95,9 @@ class Dataset:
             raise FrcnnError(f"{fatal[0]} (and {more}; `frcnn check` lists them)")
         if fatal:
             raise FrcnnError(str(fatal[0]))
+
+    def samples(self) -> list[Sample]:
+        return [sample for split in self.splits.values() for sample in split]
 
     def labelled(self) -> dict[str, list[Sample]]:
         """The splits that hold objects."""

@@ -5,13 +5,16 @@ from pathlib import Path
 
 from frcnn.config import Unlabelled
 from frcnn.datasets import files
-from frcnn.datasets.dataset import Dataset, count_boxes
+from frcnn.datasets.candidates import NoLabels
+from frcnn.datasets.dataset import Dataset, Labelling, count_boxes
 from frcnn.datasets.fixing import build_samples, collect_classes, read_images
+from frcnn.datasets.formats import foreign
+from frcnn.datasets.formats.parsing import head
 from frcnn.datasets.joining import join, with_validation
 from frcnn.datasets.labels import read_labels
 from frcnn.datasets.layout import find_layout, voc_set_layout
 from frcnn.datasets.membership import assign_splits
-from frcnn.datasets.problems import Problem, summarise
+from frcnn.datasets.problems import Fault, Problem, summarise
 from frcnn.datasets.sources import Source, parse_sources, unpack
 from frcnn.errors import FrcnnError, first_line
 from frcnn.utils.console import counted, log
@@ -23,10 +26,15 @@ def load_dataset(
     val: str | Path | None = None,
     unlabelled: Unlabelled | None = None,
     merge_copies: bool = True,
+    says_unlabelled: bool = True,
 ) -> Dataset:
     """Reads a dataset for use, and sums it up. A problem without a remedy is an error."""
     dataset = inspect_dataset(data, val, unlabelled, merge_copies)
     dataset.require_usable()
+    if not says_unlabelled:
+        dataset = replace(
+            dataset, problems=[own for own in dataset.problems if own.fault is not Fault.UNLABELLED]
+        )
     sizes = ", ".join(f"{len(samples):,} {name}" for name, samples in dataset.splits.items())
     log.info(f"{data}: {dataset.format} labels, {counted(len(dataset.classes), 'class')}; images: {sizes}")
     if dataset.problems:
@@ -44,26 +52,57 @@ def inspect_dataset(
 ) -> Dataset:
     """Reads a dataset and lists its problems, fatal ones included. `val` replaces its validation split."""
 
-    def read_joined(named: str) -> Dataset:
-        return join(named, [_read(source, unlabelled) for source in parse_sources(named)], merge_copies)
-
-    dataset = read_joined(str(data))
+    dataset = _read_joined(str(data), unlabelled, merge_copies)
     if val is not None:
-        dataset = with_validation(dataset, read_joined(str(val)))
+        dataset = with_validation(dataset, _read_joined(str(val), unlabelled, merge_copies))
     return replace(dataset, problems=list(dict.fromkeys(dataset.problems)))
 
 
-def _read(source: Source, unlabelled: Unlabelled | None) -> Dataset:
+def _read_joined(data: str, unlabelled: Unlabelled | None, merge_copies: bool) -> Dataset:
+    """A later set's labels may be for an earlier one's images, which need have no labels of their own."""
+    parts: list[Dataset] = []
+    bare: list[NoLabels] = []
+    images: dict[str, None] = {}
+    for source in parse_sources(data):
+        try:
+            part = _read(source, unlabelled, list(images))
+        except NoLabels as error:
+            bare.append(error)
+            images |= dict.fromkeys(error.images)
+        else:
+            parts.append(part)
+            images |= dict.fromkeys([*(sample.image for sample in part.samples()), *part.unlabelled])
+    if not parts:
+        raise NoLabels(str(bare[0]), list(images))
+    dataset = join(data, parts, merge_copies)
+    labelled = {sample.image for sample in dataset.samples() if sample.labelling is Labelling.LABELLED}
+    problems = [
+        Problem(Fault.UNLABELLED, *str(error).split(": ", 1))
+        for error in bare
+        if labelled.isdisjoint(error.images)
+    ]
+    left = [
+        *(image for part in parts for image in part.unlabelled),
+        *(i for error in bare for i in error.images),
+    ]
+    return replace(
+        dataset,
+        problems=dataset.problems + problems,
+        unlabelled=[image for image in dict.fromkeys(left) if image not in labelled],
+    )
+
+
+def _read(source: Source, unlabelled: Unlabelled | None, borrowed: list[str]) -> Dataset:
     if files.suffix_of(source.path) == ".zip":
-        return _read_zip(source, unlabelled)
+        return _read_zip(source, unlabelled, borrowed)
     try:
         with gc_paused():
-            return _read_files(source, unlabelled)
+            return _read_files(source, unlabelled, borrowed)
     except OSError as error:
         raise FrcnnError(f"{error.filename or source.name}: {first_line(error)}") from error
 
 
-def _read_zip(source: Source, unlabelled: Unlabelled | None) -> Dataset:
+def _read_zip(source: Source, unlabelled: Unlabelled | None, borrowed: list[str]) -> Dataset:
     folder = unpack(source.path)
 
     def in_archive(text: str) -> str:
@@ -71,14 +110,15 @@ def _read_zip(source: Source, unlabelled: Unlabelled | None) -> Dataset:
         return text.replace(folder, source.path)
 
     try:
-        dataset = _read(Source(source.name, folder), unlabelled)
+        dataset = _read(Source(source.name, folder), unlabelled, borrowed)
     except FrcnnError as error:
-        raise FrcnnError(in_archive(str(error))) from None
+        error.args = (in_archive(str(error)),)
+        raise
     problems = [Problem(own.fault, in_archive(own.file), in_archive(own.message)) for own in dataset.problems]
     return replace(dataset, problems=problems)
 
 
-def _read_files(source: Source, unlabelled: Unlabelled | None) -> Dataset:
+def _read_files(source: Source, unlabelled: Unlabelled | None, borrowed: list[str]) -> Dataset:
     problems: list[Problem] = []
 
     def refusal(message: str) -> FrcnnError:
@@ -88,10 +128,15 @@ def _read_files(source: Source, unlabelled: Unlabelled | None) -> Dataset:
     if source.image_list:
         layout = voc_set_layout(source.path, source.image_list, problems)
     else:
-        layout = find_layout(source.path, problems)
-    if not layout.images:
-        raise refusal("no images were found")
-    labels = read_labels(layout, problems)
+        layout = find_layout(source.path, problems, borrowed)
+    if not layout.images and not (borrowed and layout.others):
+        raise refusal(f"no images were found{_where_images_might_be(layout.others)}")
+    try:
+        labels = read_labels(layout, problems)
+    except NoLabels as error:
+        if layout.images and not layout.partial:
+            raise
+        raise FrcnnError(str(error)) from None  # it was named for its labels
     members = assign_splits(layout, labels, unlabelled, problems)
     images = read_images(
         list(dict.fromkeys(image for split in members.values() for image in split)), problems
@@ -99,7 +144,20 @@ def _read_files(source: Source, unlabelled: Unlabelled | None) -> Dataset:
     records = [record for split in members.values() for record in split.values()]
     classes = collect_classes(labels.classes, records, problems)
     splits = {name: build_samples(own, images, classes, problems) for name, own in members.items()}
-    if not any(map(count_boxes, splits.values())) and not any(problem.fatal for problem in problems):
+    # After a review, an export may say of an earlier set's images only that they are empty.
+    is_of_use = any(map(count_boxes, splits.values())) or (borrowed and labels.records)
+    if not is_of_use and not any(problem.fatal for problem in problems):
         raise refusal(f"the {labels.format.name} labels hold no usable box")
     splits = {name: samples for name, samples in splits.items() if samples}
-    return Dataset(source.name, labels.format.name, classes, splits, problems)
+    spoken_of = labels.images() | layout.index.contested
+    own = [] if layout.partial and borrowed else layout.images + layout.unlisted
+    left = [image for image in own if image not in spoken_of]
+    return Dataset(source.name, labels.format.name, classes, splits, problems, left)
+
+
+def _where_images_might_be(others: list[str]) -> str:
+    first = next(filter(foreign.may_hold_labels, others), None)
+    if first is None:
+        return ""
+    embedded = "; frcnn does not read LabelMe's embedded imageData" if '"shapes"' in head(first, 4096) else ""
+    return f" for {files.name_of(first)}{embedded}; if they lie elsewhere, give IMAGES+LABELS"

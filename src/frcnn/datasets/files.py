@@ -124,8 +124,3 @@ def named_split(text: str) -> str | None:
     """The split that a name or path speaks of last: `val2017`, `images/train`, `TestSet`."""
     words = (word.lower() for word in reversed(re.findall("[A-Z]?[a-z]+|[A-Z]+", text)))
     return next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), None)
-
-
-def folder_split(path: str, root: str) -> str | None:
-    """The split that the folders between `root` and a file name."""
-    return named_split(folder_of(path).removeprefix(root)) if path.startswith(root) else None

@@ -2,12 +2,12 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from frcnn.datasets.coordinates import Labelled, in_pixels
 from frcnn.datasets.dataset import Sample
 from frcnn.datasets.formats.record import COLUMNS, Record
 from frcnn.datasets.problems import Fault, Problem
@@ -21,8 +21,6 @@ from frcnn.utils.threads import decoding_threads, map_ahead
 # Only decoding shows damage in the middle of a file. Up to this size, a whole set takes a second or two.
 _DECODE_ALL_IMAGES = 2000
 _DECODE_ALL_BYTES = 100e6
-
-_Sizes = tuple[tuple[float, float], tuple[int, int]]  # as a label file states it, and the image's
 
 
 class ImageFile(NamedTuple):
@@ -117,12 +115,10 @@ def build_samples(
     labels = np.array([numbers[name] for record in used for name in record.names], np.int64)
 
     sizes = np.array([headers[image][:2] * 2 for image in images], float).reshape(-1, 4)
-    relative = np.array([record.relative for record in used], bool)
-    boxes = rows[:, :4] * np.where(relative[:, None], sizes, 1)[owners]
-    own_boxes = np.split(boxes, starts[1:-1])
-    resized = _resized_after_labelling(zip(used, headers.values(), own_boxes, strict=False))
-    for image, record, own in zip(images, used, own_boxes, strict=False):
-        _reconcile_size(record, image, headers[image], own, resized, problems)
+    boxes = in_pixels(
+        [Labelled(image, records[image], headers[image]) for image in images], rows, owners, problems
+    )
+    for record in used:
         if record.skipped:
             shapes = ", ".join(sorted(set(record.skipped)))
             problems.append(
@@ -173,51 +169,6 @@ def build_samples(
         )
         for image, start, end in zip(images, edges, edges[1:], strict=False)
     ]
-
-
-def _resized_after_labelling(labelled: Iterable[tuple[Record, Header, NDArray[Any]]]) -> set[_Sizes]:
-    """The stated and real sizes whose boxes, taken together, fill the stated size and not the real one."""
-    reaches: dict[_Sizes, NDArray[Any]] = {}
-    for record, header, boxes in labelled:
-        if record.size and record.size != header[:2] and min(record.size) > 0 and len(boxes):
-            sizes = (record.size, header[:2])
-            reaches[sizes] = np.fmax(reaches.get(sizes, 0), boxes[:, 2:].max(0))
-    resized = set()
-    for (stated, real), reach in reaches.items():
-        scale_x, scale_y = np.divide(real, stated)
-        is_enlarged = scale_x > 1 and abs(scale_x / scale_y - 1) < 0.01
-        overflows = (reach > 1.05 * np.array(real)).any()
-        if (reach <= 1.01 * np.array(stated) + 1).all() and (overflows or is_enlarged):
-            resized.add((stated, real))
-    return resized
-
-
-def _reconcile_size(
-    record: Record,
-    image: str,
-    header: Header,
-    boxes: NDArray[Any],
-    resized: set[_Sizes],
-    problems: list[Problem],
-) -> None:
-    """Changes `boxes` in place if the stated size shows that they were drawn on other pixels."""
-    if record.size is None or record.size == (header.width, header.height):
-        return
-    if header.orientation >= 5 and record.size == (header.height, header.width):
-        boxes[:] = boxes[:, [1, 0, 3, 2]]
-        if header.orientation in (6, 7):
-            boxes[:, [0, 2]] = header.width - boxes[:, [2, 0]]
-        if header.orientation in (7, 8):
-            boxes[:, [1, 3]] = header.height - boxes[:, [3, 1]]
-        message = f"the boxes refer to {image} before its EXIF rotation; turned with it"
-    else:
-        done = "the image's size is used"
-        if (record.size, header[:2]) in resized:
-            boxes *= np.tile(np.divide(header[:2], record.size), 2)
-            done = "the boxes are scaled with it"
-        stated = "{:g}x{:g}".format(*record.size)
-        message = f"says {stated}, but {image} is {header.width}x{header.height}; {done}"
-    problems.append(Problem(Fault.WRONG_SIZE, record.source, message))
 
 
 def _repeats(owners: Ints, labels: Ints, kinds: NDArray[Any], boxes: NDArray[Any]) -> Bools:

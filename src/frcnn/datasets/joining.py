@@ -2,18 +2,17 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
-from frcnn.datasets import files
 from frcnn.datasets.dataset import SPLITS, Dataset, Labelling, Sample
 from frcnn.datasets.duplicates import look_the_same
 from frcnn.datasets.fixing import report_similar_names
+from frcnn.datasets.image_index import original_stem
 from frcnn.datasets.problems import Fault, Problem
 from frcnn.utils.console import log
-
-_Place = tuple[dict[str, Sample], Sample]  # a split by its images' paths, and a sample in it
 
 
 def join(source: str, parts: list[Dataset], merge_copies: bool = True) -> Dataset:
@@ -30,13 +29,18 @@ def join(source: str, parts: list[Dataset], merge_copies: bool = True) -> Datase
 
     splits: dict[str, dict[str, Sample]] = {name: {} for name in SPLITS}
     for part in parts:
-        earlier = _EarlierImages(splits if merge_copies else {})
+        places = {sample: split for split in splits.values() for sample in split.values()}
+        earlier = KnownImages(places if merge_copies else [])
         for name, samples in part.with_classes(classes).splits.items():
             joined = splits["train" if has_splits and name == "all" else name]
             for sample in samples:
                 copies = earlier.copies_of(sample)
-                for split, old in copies:
-                    split[old.image] = _relabelled(old, sample, problems)
+                for old in copies:
+                    if old.labelling is Labelling.PENDING and sample.labelling is Labelling.LABELLED:
+                        places[old].pop(old.image, None)  # it was labelled to be trained on
+                        joined[old.image] = _relabelled(old, sample, problems)
+                    else:
+                        places[old][old.image] = _relabelled(old, sample, problems)
                 if not copies:
                     joined.setdefault(sample.image, sample)
 
@@ -54,29 +58,28 @@ def with_validation(dataset: Dataset, other: Dataset) -> Dataset:
     return join(dataset.source, parts, merge_copies=False)
 
 
-class _EarlierImages:
-    """Only files of one name or one length are compared."""
+class KnownImages:
+    """Finds an image again in another set. Only files of one name or one length are compared."""
 
-    def __init__(self, splits: dict[str, dict[str, Sample]]) -> None:
+    def __init__(self, samples: Iterable[Sample]) -> None:
         self._by_stem = defaultdict(list)
-        self._by_digest: dict[bytes, list[_Place]] = defaultdict(list)
+        self._by_digest: dict[bytes, list[Sample]] = defaultdict(list)
         self._unread = defaultdict(list)  # by length
-        for split in splits.values():
-            for sample in split.values():
-                self._by_stem[files.stem_of(sample.image)].append((split, sample))
-                self._unread[os.path.getsize(sample.image)].append((split, sample))
+        for sample in samples:
+            self._by_stem[original_stem(sample.image)].append(sample)
+            self._unread[os.path.getsize(sample.image)].append(sample)
 
-    def copies_of(self, sample: Sample) -> list[_Place]:
+    def copies_of(self, sample: Sample) -> list[Sample]:
         """Identical files under any name; or else the image under its own name, saved again by a tool."""
         length = os.path.getsize(sample.image)
         if length in self._unread:
-            for split, old in self._unread[length]:
-                self._by_digest[old.appearance.digest()].append((split, old))
+            for old in self._unread[length]:
+                self._by_digest[old.appearance.digest()].append(old)
             self._unread[length] = []
             if identical := self._by_digest.get(sample.appearance.digest()):
                 return identical
-        namesakes = self._by_stem.get(files.stem_of(sample.image), [])
-        return [(split, old) for split, old in namesakes if _is_saved_again(old, sample)]
+        namesakes = self._by_stem.get(original_stem(sample.image), [])
+        return [old for old in namesakes if _is_saved_again(old, sample)]
 
 
 def _is_saved_again(old: Sample, new: Sample) -> bool:

@@ -1,6 +1,7 @@
 """Works out which files make up a dataset, and which images belong to which split."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -24,26 +25,34 @@ class Layout:
     config: DataYaml | None = None
     listed: dict[str, list[str]] = field(default_factory=dict)  # splits, where a file spells them out
     partial: bool = False  # the user named one label file, so other images are to be expected
+    borrowed: list[str] = field(default_factory=list)  # of earlier sets, for labels that came without images
+    unlisted: list[str] = field(default_factory=list)  # images in the folder that its `data.yaml` leaves out
 
     @cached_property
     def index(self) -> ImageIndex:
-        return ImageIndex(self.images, self.root)
+        own = {files.stem_of(image) for image in self.images} if self.borrowed else set()
+        borrowed = [image for image in self.borrowed if files.stem_of(image) not in own]
+        return ImageIndex(self.images + borrowed, self.root, self.others)
 
 
-def find_layout(path: str, problems: list[Problem]) -> Layout:
+def find_layout(path: str, problems: list[Problem], borrowed: list[str]) -> Layout:
     """`path` is a folder, a `data.yaml`, or one file of labels."""
     if os.path.isdir(path):
-        return _from_folder(path, problems)
+        return _from_folder(path, problems, borrowed)
     folder = files.folder_of(path)
     if files.suffix_of(path) in (".yaml", ".yml"):
         config = read_data_yaml(path)
         if config is None:
             raise FrcnnError(f"{path}: not a dataset's YAML file: it has neither `train:` nor `names:`")
-        return _from_yaml(config, problems) if config.entries else _from_folder(folder, problems, config)
+        return (
+            _from_yaml(config, problems, borrowed)
+            if config.entries
+            else _from_folder(folder, problems, borrowed, config)
+        )
     if files.suffix_of(path) in (".data", ".txt"):
-        return _from_folder(folder, problems)
+        return _from_folder(folder, problems, borrowed)
     root = files.folder_of(folder) if files.name_of(folder).lower() in files.LABEL_FOLDERS else folder
-    return Layout(root, files.images_among(files.walk(root)), [path], partial=True)
+    return Layout(root, files.images_among(files.walk(root)), [path], partial=True, borrowed=borrowed)
 
 
 def voc_set_layout(root: str, image_list: str, problems: list[Problem]) -> Layout:
@@ -57,10 +66,12 @@ def voc_set_layout(root: str, image_list: str, problems: list[Problem]) -> Layou
     )
 
 
-def _from_yaml(config: DataYaml, problems: list[Problem]) -> Layout:
+def _from_yaml(config: DataYaml, problems: list[Problem], borrowed: list[str]) -> Layout:
+    root = files.folder_of(config.path)
+    if borrowed and not any(map(files.is_image, files.walk(root))) and any(_label_folders(root)):
+        return Layout(root, [], files.walk(root), config, borrowed=borrowed)  # an export without its images
     listed = list_images(config, problems)
     images = list(dict.fromkeys(image for split in listed.values() for image in split))
-    root = files.folder_of(config.path)
     above_images = {files.folder_of(folder) for folder in set(map(files.folder_of, images))}
     folders = [root, *sorted(folder for folder in above_images if folder.startswith(root + os.sep))]
     class_lists = (
@@ -71,7 +82,13 @@ def _from_yaml(config: DataYaml, problems: list[Problem]) -> Layout:
     )
 
 
-def _from_folder(root: str, problems: list[Problem], config: DataYaml | None = None) -> Layout:
+def _label_folders(root: str) -> Iterator[str]:
+    return (name for name in os.listdir(root) if name.lower() in files.LABEL_FOLDERS)
+
+
+def _from_folder(
+    root: str, problems: list[Problem], borrowed: list[str], config: DataYaml | None = None
+) -> Layout:
     skipped: list[str] = []
     paths = files.walk(root, skipped=skipped)
     images = files.images_among(paths)
@@ -81,13 +98,15 @@ def _from_folder(root: str, problems: list[Problem], config: DataYaml | None = N
         problems.append(Problem(Fault.SKIPPED_FOLDER, folder, message))
     config = config or _governing_yaml(images, others)
     if config and config.entries:
-        return _from_yaml(config, problems)
+        layout = _from_yaml(config, problems, borrowed)
+        layout.unlisted = sorted(set(images).difference(layout.images))
+        return layout
     if files.name_of(root).lower() in files.IMAGE_FOLDERS or not others:  # the labels may be next door
         others = list(dict.fromkeys(others + list_label_files(images)))
     if config is None and not any(map(is_class_list, others)):
         config, class_lists = _names_from_above(root)
         others += class_lists
-    layout = Layout(root, images, others, config)
+    layout = Layout(root, images, others, config, borrowed=borrowed)
     layout.listed = read_split_lists(others, layout.index, problems)
     return layout
 

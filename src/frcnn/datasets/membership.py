@@ -11,6 +11,7 @@ from frcnn.datasets.formats.record import Record
 from frcnn.datasets.labels import Labels
 from frcnn.datasets.layout import Layout
 from frcnn.datasets.problems import Fault, Problem
+from frcnn.datasets.split_folders import SplitFolders
 from frcnn.utils.console import counted
 
 _MOST_BACKGROUND_IMAGES = 2
@@ -94,10 +95,11 @@ def _by_lists(layout: Layout, labels: Labels) -> _Members:
 
 def _by_names(layout: Layout, labels: Labels, problems: list[Problem]) -> _Members:
     """Splits from the names of label files and folders."""
+    classes = {*labels.classes, *(name for _, record in labels.records for name in record.names)}
+    folders = SplitFolders(layout.root, [*layout.images, *layout.others], classes)
     members: _Members = defaultdict(dict)
     for image, record in labels.records:
-        split = record.split or files.folder_split(image, layout.root)
-        split = split or files.folder_split(record.source, layout.root)
+        split = record.split or folders.split_of(image) or folders.split_of(record.source)
         first = members[split].setdefault(image, record)
         if first is not record and first is not None:
             problems.append(
@@ -115,7 +117,7 @@ def _by_names(layout: Layout, labels: Labels, problems: list[Problem]) -> _Membe
         depths = [i + 1 for i, part in enumerate(parts) if part.lower() in files.IMAGE_FOLDERS]
         top = os.sep.join(parts[: max(depths, default=None)])
         inside = top if len(top) >= len(layout.root) else folder
-        return inside, files.folder_split(os.path.join(folder, ""), layout.root)
+        return inside, folders.split_of(os.path.join(folder, ""))
 
     # An image without labels is background only among labelled ones: elsewhere it may be a mask or a plot.
     homes = defaultdict(set)

@@ -21,6 +21,8 @@ class Fault(Enum):
     NEAR_LEAK = "images are near-duplicates of one in train, which flatters their score"
     RELABELLED = "images are in two of the joined sets with other labels; the later set's are used"
     RIVAL_LABELS = "label files are for images that are labelled elsewhere; left out"
+    REINTERPRETED = "label files are read otherwise than their format says"
+    MERGED_LABELS = "images have labels in several files; all are used"
     CLASS_NAMES = "problems with class names"
     PARTLY_READ = "images have more bands or pages than are used"
     WRONG_SIZE = "label files state another size than their image's"

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from frcnn.metrics.overlaps import touching
 from frcnn.utils.arrays import Floats, Ints, Pixels
+from frcnn.utils.boxes import touching
 
 Objects = tuple[Floats, Floats, Ints]  # boxes [N, 4], scores and labels, best first
 Detect = Callable[[Pixels, float], Objects]  # from an image and the lowest score to keep

@@ -54,14 +54,14 @@ def save_labels(predictions: Iterable[Detections], *, to: str, out: str | Path) 
     require_writable(to, folder)
     samples = []
     for found in predictions:
-        samples.append(_as_sample(found))
+        samples.append(as_sample(found))
         classes = found.classes
     if samples:
         write_dataset(Dataset("predictions", to, classes, {"all": samples}), to, folder)
     return folder
 
 
-def _as_sample(found: Detections) -> Sample:
+def as_sample(found: Detections) -> Sample:
     if found.image is None or found.frame is not None:
         raise FrcnnError(
             "labels can be saved only for image files, and not for arrays, videos or TIFF stacks"
@@ -69,4 +69,6 @@ def _as_sample(found: Detections) -> Sample:
     image = str(Path(found.image).absolute())
     kinds = np.full(len(found), Kind.PLAIN, np.uint8)
     areas = (found.boxes[:, 2:] - found.boxes[:, :2]).prod(1)
-    return Sample(image, found.width, found.height, found.boxes, found.labels, kinds, areas)
+    return Sample(
+        image, found.width, found.height, found.boxes, found.labels, kinds, areas, scores=found.scores
+    )

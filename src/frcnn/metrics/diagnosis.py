@@ -1,5 +1,6 @@
 """At one confidence: where each missed object was lost, and what each false detection is."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from frcnn.metrics.evaluation import Evaluation
+from frcnn.metrics.label_mistakes import LabelMistake, Mistake, spurious_labels
 from frcnn.metrics.matching import HIT_IOU, pair_off
 from frcnn.utils.arrays import Bools, Ints
 
@@ -22,6 +24,7 @@ class Miss(Enum):
     LOOSE = "Loose box"
     NMS = "Removed by NMS"
     LOW_SCORE = "Low score"
+    BAD_LABEL = "Doubtful label"
 
 
 class FalsePositive(Enum):
@@ -39,9 +42,8 @@ class Diagnosis:
     misses: dict[Miss, Bools]
     false_positives: dict[FalsePositive, Bools]
     confusion: Ints  # [K + 1, K + 1]: rows are the labels and columns the detections, background last
-    # Detections [D] that suggest a mistake in the labels: where there is none, and of another class.
-    unlabelled: Bools
-    contradicted: Ints  # the object, or -1
+    contradicted: Ints  # [D]: the object that a detection gives another class, or -1
+    label_mistakes: list[LabelMistake]  # likeliest first
 
     @cached_property
     def missed(self) -> Bools:
@@ -81,10 +83,13 @@ def diagnose(evaluation: Evaluation, confidence: float) -> Diagnosis:
             FalsePositive.BACKGROUND: false,
         },
     )
+    spurious = spurious_labels(matching, missed)
+    is_spurious = _among(np.array([own.object for own in spurious], np.int64), missed)
     misses = _first_that_holds(
         missed,
         {
             Miss.WRONG_CLASS: _among(contradicted[misnamed], missed),
+            Miss.BAD_LABEL: is_spurious,
             Miss.NMS: evidence.best_score >= np.float32(confidence),
             Miss.NO_PROPOSAL: ~proposed & (evidence.best_score < 0),
             Miss.LOOSE: (evidence.best_score < 0)
@@ -102,7 +107,25 @@ def diagnose(evaluation: Evaluation, confidence: float) -> Diagnosis:
         near.first[near.iou >= _LOOSE_COPY_IOU], shown
     )
     in_order = {kind: misses[kind] for kind in Miss}
-    return Diagnosis(confidence, shown, in_order, false_positives, confusion, unlabelled, contradicted)
+    mistakes = [own for own in spurious if not misses[Miss.WRONG_CLASS][own.object]]
+    mistakes += _contradictions(evaluation, unlabelled, contradicted)
+    mistakes.sort(key=lambda own: -own.likelihood)
+    return Diagnosis(confidence, shown, in_order, false_positives, confusion, contradicted, mistakes)
+
+
+def _contradictions(evaluation: Evaluation, unlabelled: Bools, contradicted: Ints) -> Iterator[LabelMistake]:
+    """Detections [D] where there is no label, or one of another class."""
+    matching = evaluation.matching
+    for row in np.flatnonzero(unlabelled | (contradicted >= 0)).tolist():
+        image = int(matching.detections.images[row])
+        score = float(matching.scores[row])
+        if unlabelled[row]:
+            yield LabelMistake(Mistake.UNLABELLED, image, None, row, score)
+        else:  # the question is only which of the two classes it is
+            against = max(float(evaluation.evidence.best_score[contradicted[row]]), 0)
+            yield LabelMistake(
+                Mistake.WRONG_CLASS, image, int(contradicted[row]), row, score / (score + against)
+            )
 
 
 def _among(rows: Ints, like: NDArray[Any]) -> Bools:

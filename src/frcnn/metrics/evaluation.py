@@ -10,8 +10,8 @@ import numpy as np
 from frcnn.datasets.dataset import Sample
 from frcnn.detections import Detections
 from frcnn.metrics.matching import HIT_IOU, Matching, match
-from frcnn.metrics.overlaps import touching
 from frcnn.utils.arrays import Floats, Ints
+from frcnn.utils.boxes import touching
 
 
 class Trace(NamedTuple):

@@ -8,8 +8,8 @@ import numpy as np
 
 from frcnn.datasets.dataset import Kind, Sample
 from frcnn.detections import Detections
-from frcnn.metrics.overlaps import Pairs, box_areas, touching
 from frcnn.utils.arrays import Bools, Doubles, Floats, Ints
+from frcnn.utils.boxes import Pairs, box_areas, touching
 
 HIT_IOU = 0.5
 NEAR_IOU = 0.1

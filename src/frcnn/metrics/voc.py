@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from frcnn.datasets.dataset import Kind, Sample
 from frcnn.detections import Detections
-from frcnn.metrics.overlaps import touching
 from frcnn.utils.arrays import Bools
+from frcnn.utils.boxes import touching
 
 
 def evaluate(

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from frcnn.metrics.diagnosis import Miss
-from frcnn.metrics.overlaps import box_areas
 from frcnn.report.cases import Case
 from frcnn.report.report_data import ReportData
 from frcnn.report.tables import Counts
+from frcnn.utils.boxes import box_areas
 from frcnn.utils.console import counted
 
 _ENOUGH = 10  # cases, for a share of them to mean something
@@ -120,7 +120,9 @@ def _on_misses(report: ReportData, counts: Counts) -> Iterator[str]:
 
 def _on_labels(report: ReportData, mistakes: list[Case]) -> Iterator[str]:
     matching = report.evaluation.matching
-    confident = sum(matching.scores[case.detection] >= _CONFIDENT for case in mistakes)
+    confident = sum(
+        matching.scores[case.detection] >= _CONFIDENT for case in mistakes if case.detection is not None
+    )
     precision = matching.tally(np.array([_CONFIDENT])).overall().precision[0]
     if confident >= 3 and precision >= 0.8:
         yield (

@@ -33,28 +33,29 @@ class Gallery(NamedTuple):
 
 
 def label_mistakes(report: ReportData) -> list[Case]:
-    """Detections that the labels lack or contradict, likeliest first."""
-    diagnosis = report.diagnosis
-    evaluation = report.evaluation
-    rows = _most_confident_first(report, diagnosis.unlabelled | (diagnosis.contradicted >= 0))
-    scores = evaluation.matching.scores[rows]
-    objects = diagnosis.contradicted[rows]
-    # Where there is a label, the question is only which of the two classes it is.
-    against = np.where(objects >= 0, evaluation.evidence.best_score[objects].clip(min=0), 1 - scores)
-    order = np.argsort(against / scores, kind="stable")
-    return [_case(report, objects[place], rows[place]) for place in order]
+    """Likeliest first."""
+    cases = []
+    for kind, _, object, detection, _ in report.diagnosis.label_mistakes:
+        case = _case(report, -1 if object is None else object, -1 if detection is None else detection)
+        cases.append(case._replace(note=kind.value))
+    return cases
 
 
 def mistake_rows(report: ReportData, mistakes: list[Case]) -> Iterable[Sequence[Any]]:
     matching = report.evaluation.matching
+    objects = matching.objects
+    detections = matching.detections
     classes = report.evaluation.classes
-    yield ["file", "labelled", "detected", "score", "x1", "y1", "x2", "y2"]
+    yield ["file", "labelled", "detected", "score", "x1", "y1", "x2", "y2", "mistake"]
     for case in mistakes:
-        labelled = "" if case.object is None else classes[matching.objects.labels[case.object]]
-        detected = classes[matching.detections.labels[case.detection]]
-        score = matching.scores[case.detection]
-        box = matching.detections.boxes[case.detection].astype(float).round(1).tolist()
-        yield [report.files[case.image], labelled, detected, float(score), *box]
+        labelled = "" if case.object is None else classes[objects.labels[case.object]]
+        detected: tuple[object, object] = ("", "")
+        if case.detection is None:
+            box = objects.boxes[case.object]
+        else:
+            box = detections.boxes[case.detection]
+            detected = (classes[detections.labels[case.detection]], float(matching.scores[case.detection]))
+        yield [report.files[case.image], labelled, *detected, *box.astype(float).round(1).tolist(), case.note]
 
 
 def galleries(report: ReportData, mistakes: list[Case]) -> dict[str | Miss | FalsePositive, Gallery]:
@@ -77,6 +78,7 @@ def galleries(report: ReportData, mistakes: list[Case]) -> dict[str | Miss | Fal
         Miss.LOOSE: alike & idle,
         Miss.NMS: alike & (near.iou >= _RIVAL_IOU),
         Miss.LOW_SCORE: alike & reaches & idle,
+        Miss.BAD_LABEL: alike & reaches,
     }
     for miss, mask in diagnosis.misses.items():
         rivals = _first_of_each(near.second[telling[miss]], near.first[telling[miss]], count)

@@ -12,7 +12,7 @@ from frcnn.report.advice import advise
 from frcnn.report.check import Findings
 from frcnn.report.report_data import ReportData
 from frcnn.utils.console import counted
-from frcnn.utils.outputs import new_file, unused_file
+from frcnn.utils.outputs import new_file, unused_file, write_csv
 
 _MOST_IN_THE_MATRIX = 100  # classes
 
@@ -25,8 +25,8 @@ def write_report(folder: Path, report: ReportData) -> Path:
     curves = charts.learning_curves(report.run.history) if report.run else []
     names = {"classes": "classes.csv", "mistakes": "label-mistakes.csv", "page": "report.html"}
     paths = {key: unused_file(folder / name) for key, name in names.items()}
-    tables.write_csv(paths["classes"], tables.class_rows(report, counts))
-    tables.write_csv(paths["mistakes"], cases.mistake_rows(report, mistakes))
+    write_csv(paths["classes"], tables.class_rows(report, counts))
+    write_csv(paths["mistakes"], cases.mistake_rows(report, mistakes))
     if curves:
         with new_file(folder / "curves.png") as path:
             charts.save_png(curves, path)

@@ -1,8 +1,6 @@
 """The report's counts, by class and by size, and the CSV files that hold them."""
 
-import csv
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,15 +84,3 @@ def class_rows(report: ReportData, counts: Counts) -> Iterable[Sequence[Any]]:
     for row, scores in zip(counts.by_class, report.scores.classes, strict=True):
         figures = (row.objects, row.found, row.detections, row.precision, row.recall, scores.AP, scores.AP50)
         yield [row.name, *figures, *row.misses, *row.false_positives]
-
-
-def write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:
-    # The mark at the start tells Excel that the file is UTF-8.
-    with path.open("w", newline="", encoding="utf-8-sig", errors="backslashreplace") as file:
-        csv.writer(file).writerows(map(_cell, row) for row in rows)
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"  # or a spreadsheet would run it as a formula
-    return round(value, 4) if isinstance(value, float) else value

@@ -1,4 +1,4 @@
-"""Library parsers, with errors that name the file."""
+"""Library parsers and writers, with errors that name the file."""
 
 import csv
 import json
@@ -6,8 +6,9 @@ import os
 import re
 import stat
 import xml.etree.ElementTree as ET
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from frcnn.errors import FrcnnError, first_line
@@ -32,7 +33,7 @@ def reading(path: str) -> Iterator[None]:
         raise FrcnnError(f"{path}: an entry has no {error}") from None
     except (TypeError, AttributeError) as error:
         raise FrcnnError(f"{path}: an entry is of the wrong type: {first_line(error)}") from None
-    except (OSError, ValueError, LookupError, OverflowError, RecursionError, csv.Error) as error:
+    except (OSError, ValueError, LookupError, ArithmeticError, RecursionError, csv.Error) as error:
         raise FrcnnError(f"{path}: {first_line(error)}") from None
 
 
@@ -59,9 +60,34 @@ def read_json(path: str, object_hook: Callable[[dict[str, Any]], Any] | None = N
 def read_xml(path: str) -> ET.Element:
     with reading(path), open(within_limit(path, "XML"), "rb") as file:
         content = file.read()
+        declared = re.match(rb"""<\?xml[^>]*encoding=["'](?!utf)([\w-]+)""", content, re.IGNORECASE)
+        if declared:  # the parser itself knows no encoding of several bytes a character, such as GB2312
+            content = content.decode(declared[1].decode()).encode().partition(b"?>")[2]
         if b"<!ENTITY" in content.replace(b"\0", b""):  # without the zeros of UTF-16
             raise ValueError("it declares XML entities, which can expand hugely or read other files")
         return ET.fromstring(content)
+
+
+def head(path: str, length: int) -> str:
+    """The start of a file, for recognising it. Only its ASCII is kept."""
+    with reading(path), open(within_limit(path, "JSON"), "rb") as file:
+        return file.read(length).decode("ascii", "ignore").replace("\0", "")
+
+
+def element(tag: str, attributes: Mapping[str, object] | None = None, /, **children: object) -> ET.Element:
+    made = ET.Element(tag, {name: str(value) for name, value in (attributes or {}).items()})
+    for name, value in children.items():
+        ET.SubElement(made, name).text = str(value)
+    return made
+
+
+def write_xml(root: ET.Element, path: Path) -> None:
+    ET.indent(root)
+    ET.ElementTree(root).write(path, "utf-8")
+
+
+def write_lines(texts: Iterable[str], path: Path) -> None:
+    path.write_text("".join(" ".join(text.splitlines()) + "\n" for text in texts), "utf-8")
 
 
 def number(text: str | None, what: str) -> float:
@@ -79,6 +105,17 @@ def number(text: str | None, what: str) -> float:
     if not re.fullmatch(r"-?\d*,\d+", text):
         raise ValueError(f"{what} is {text!r}, which is not a number")
     return float(text.replace(",", "."))
+
+
+def numbers_at(entry: Mapping[str, Any], *keys: str) -> list[float]:
+    return [number(str(entry[key]), key) for key in keys]
+
+
+def four_numbers(box: Any) -> list[float]:
+    with suppress(TypeError, ValueError):
+        if not isinstance(box, str) and len(box) == 4:
+            return list(map(float, box))
+    raise ValueError(f"the bbox {box!r:.60} is not four numbers")
 
 
 def name_text(value: object) -> str:

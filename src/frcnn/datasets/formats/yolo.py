@@ -1,22 +1,25 @@
 """YOLO and Darknet: one text file an image, with rows `class centre-x centre-y width height` in fractions."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 import yaml
 
 from frcnn.datasets import files
 from frcnn.datasets.dataset import Dataset, Kind, Labelling, Sample
-from frcnn.datasets.formats.parsing import read_lines
-from frcnn.datasets.formats.record import Record, Surroundings, bounds
+from frcnn.datasets.formats import yolo_rows
+from frcnn.datasets.formats.parsing import name_text, read_json, read_lines, write_lines
+from frcnn.datasets.formats.record import Record, Surroundings
 from frcnn.datasets.image_index import folded
 from frcnn.datasets.problems import Fault, Problem
 from frcnn.errors import FrcnnError
-from frcnn.utils.console import counted, log
 
-# A box may reach somewhat outside its image; a value beyond this can only be pixels.
-_LARGEST_FRACTION = 2.0
+_ROWS_TO_JUDGE_BY = 500
+_MOST_CLASSES = 100_000
 _CLASS_LISTS = ("classes.txt", "class_names.txt", "labels.txt")
 
 
@@ -38,7 +41,7 @@ def reader(surroundings: Surroundings) -> Callable[[str], Record]:
         unnamed = classes is None or classes == [str(number) for number in range(len(classes))]
         if unnamed and class_lists:  # labelImg leaves one in each folder, and they may differ
             nearest = max(class_lists, key=lambda path: (files.shared_depth(path, folder), -len(path)))
-            classes = read_class_list(nearest)
+            classes = _as_numbered_in_notes(read_class_list(nearest), files.folder_of(nearest))
         elif classes:
             for path in class_lists:
                 if files.governs(path, folder):
@@ -46,10 +49,38 @@ def reader(surroundings: Surroundings) -> Callable[[str], Record]:
         if classes is None:
             message = "no data.yaml or classes.txt names the classes; numbers are used"
             surroundings.report(Problem(Fault.CLASS_NAMES, folder, message))
-        surroundings.declare_classes(classes or [])
+        surroundings.declare_classes([name for name in classes or [] if name])
         return classes
 
-    return lambda path: read(path, classes_for(files.folder_of(path)), surroundings.keypoints)
+    @cache
+    def has_extras() -> bool:
+        if surroundings.keypoints:
+            return True
+        paths = surroundings.label_files
+        if not yolo_rows.are_boxes_with_extras(list(islice(_long_rows(paths), _ROWS_TO_JUDGE_BY))):
+            return False
+        message = "the rows go on after the box, with keypoints or other values; only the box is used"
+        surroundings.report(Problem(Fault.REINTERPRETED, files.folder_of(paths[0]), message))
+        return True
+
+    return lambda path: _read(path, classes_for(files.folder_of(path)), has_extras)
+
+
+def _as_numbered_in_notes(classes: list[str], folder: str) -> list[str]:
+    """Label Studio's list is in no particular order, and its `notes.json` has the numbers. A gap is ""."""
+    notes = os.path.join(folder, "notes.json")
+    with suppress(FrcnnError, LookupError, TypeError, ValueError):  # there is none, or it is someone else's
+        names = {int(own["id"]): name_text(own["name"]) for own in read_json(notes)["categories"]}
+        if sorted(map(str.strip, names.values())) == sorted(map(str.strip, classes)):
+            return [names.get(number, "") for number in range(min(max(names), _MOST_CLASSES) + 1)]
+    return classes
+
+
+def _long_rows(paths: list[str]) -> Iterator[list[float]]:
+    for path in paths:
+        with suppress(FrcnnError, ValueError):  # that is reported when the file is read
+            rows = (yolo_rows.numbers(line)[1:] for _, line in _filled_lines(path))
+            yield from (row for row in rows if len(row) > 5)
 
 
 def _compare_names(class_list: str, declared: list[str], surroundings: Surroundings) -> None:
@@ -71,27 +102,22 @@ def _compare_names(class_list: str, declared: list[str], surroundings: Surroundi
         surroundings.report(Problem(Fault.FATAL, class_list, f"{conflict}; {remedy}"))
 
 
-def read(path: str, classes: list[str] | None, keypoints: bool = False) -> Record:
-    """Without `classes`, a class is named by its number. With `keypoints`, rows go on after the box."""
+def _read(path: str, classes: list[str] | None, has_extras: Callable[[], bool]) -> Record:
+    """Without `classes`, a class is named by its number."""
     record = Record(path, files.stem_of(path), relative=True)
-    for line_number, line in enumerate(read_lines(path), 1):
-        if not line.strip() or line.lstrip().startswith("#"):
-            continue
+    for line_number, line in _filled_lines(path):
         try:
-            label, *values = _numbers(line)
-            record.add(_class_name(label, classes), _box(values[:4] if keypoints else values))
+            label, *values = yolo_rows.numbers(line)
+            box = yolo_rows.box_of(values, len(values) > 4 and has_extras())
+            record.add(_class_name(label, classes), box)
         except ValueError as error:
             raise FrcnnError(f"{path}: line {line_number}: {error}") from None
     return record
 
 
-def _numbers(line: str) -> list[float]:
-    # Commas separate values where decimals have points, and are the decimal mark where they have none.
-    plain = line.replace(",", " " if "." in line else ".").replace(";", " ")
-    try:
-        return [float(word) for word in plain.split() or [""]]
-    except ValueError:
-        raise ValueError(f"{line.strip()[:80]!r} is not a row of numbers `class x y width height`") from None
+def _filled_lines(path: str) -> Iterator[tuple[int, str]]:
+    numbered = enumerate(read_lines(path), 1)
+    return ((number, line) for number, line in numbered if line.strip() and not line.lstrip().startswith("#"))
 
 
 def _class_name(label: float, classes: list[str] | None) -> str:
@@ -102,33 +128,22 @@ def _class_name(label: float, classes: list[str] | None) -> str:
     if label >= len(classes):
         cause = "classes count from 0, not 1, or " if label == len(classes) else ""
         raise ValueError(f"class {label:g} is beyond the {len(classes)} names; {cause}a name is missing")
+    if not classes[int(label)]:
+        raise ValueError(f"class {label:g} is not in notes.json")
     return classes[int(label)]
 
 
-def _box(values: list[float]) -> tuple[float, float, float, float]:
-    if len(values) < 4 or len(values) % 2:
-        raise ValueError(
-            f"{len(values)} numbers follow the class; a box has 4 (no score), and a polygon x y pairs"
-        )
-    if max(values) > _LARGEST_FRACTION:
-        raise ValueError(f"{max(values):g} looks like pixels; divide by the image's width and height")
-    if len(values) > 4:
-        return bounds(values[::2], values[1::2])
-    x, y, width, height = values
-    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
-
-
 def image_folder(split: str) -> str:
-    return "images" if split == "all" else f"{split}/images"
+    return "images" if split == "all" else f"images/{split}"
 
 
 def write(dataset: Dataset, folder: Path) -> None:
-    """YOLO has no flags: a difficult object becomes a plain one, and a crowd is dropped."""
-    names = "".join(" ".join(name.splitlines()) + "\n" for name in dataset.classes)
+    """A difficult object becomes a plain one, and a crowd is dropped."""
+    write_lines(dataset.classes, folder / "classes.txt")  # where Label Studio looks
     for split, samples in dataset.splits.items():
-        labels = (folder / image_folder(split)).with_name("labels")
-        labels.mkdir()
-        (labels / "classes.txt").write_text(names, "utf-8")  # where labelImg looks
+        labels = folder / image_folder(split).replace("images", "labels")
+        labels.mkdir(parents=True)
+        write_lines(dataset.classes, labels / "classes.txt")  # where labelImg looks
         for sample in samples:
             if sample.labelling is Labelling.PENDING:
                 continue
@@ -136,14 +151,11 @@ def write(dataset: Dataset, folder: Path) -> None:
                 _row(label, box, sample) for label, box, kind, _ in sample.objects() if kind != Kind.CROWD
             ]
             (labels / f"{files.stem_of(sample.image)}.txt").write_text("".join(rows))
-    config: dict[str, object] = {split: image_folder(split) for split in dataset.splits if split != "all"}
-    config |= {"nc": len(dataset.classes), "names": dataset.classes}
+    # Ultralytics insists on `train` and `val`, and CVAT takes any key but those and `names` for a split.
+    config: dict[str, object] = dict.fromkeys(("train", "val"), image_folder(next(iter(dataset.splits))))
+    config |= {split: image_folder(split) for split in dataset.splits if split != "all"}
+    config["names"] = dict(enumerate(dataset.classes))
     (folder / "data.yaml").write_text(yaml.safe_dump(config, allow_unicode=True, sort_keys=False), "utf-8")
-    flagged = sum(int((own.kinds != Kind.PLAIN).sum()) for split in dataset.splits.values() for own in split)
-    if flagged:
-        log.warning(
-            f"YOLO cannot mark {counted(flagged, 'box')}: difficult ones are plain now, and crowds dropped"
-        )
 
 
 def _row(label: int, box: list[float], sample: Sample) -> str:

@@ -24,7 +24,7 @@ def box_areas(boxes: Floats | Doubles) -> Doubles:
     return (boxes[..., 2].astype(float) - boxes[..., 0]) * (boxes[..., 3].astype(float) - boxes[..., 1])
 
 
-def touching(first: Floats, second: Floats) -> Pairs:
+def touching(first: Floats | Doubles, second: Floats | Doubles) -> Pairs:
     """Every pair that shares some area."""
     parts = [(np.zeros(0, np.int64), np.zeros(0, np.int64))]
     # Blocks from top to bottom, so that each meets only a strip of the first list.
