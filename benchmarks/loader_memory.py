@@ -12,6 +12,7 @@ from pathlib import Path
 from open_dataset import generate
 from speed.timing import process
 
+from frcnn.config import AugmentOptions, checked
 from frcnn.datasets.discovery import load_dataset
 from frcnn.runtime.devices import choose_hardware
 from frcnn.training.augment import training_augmenter
@@ -26,7 +27,9 @@ def feed_an_epoch(folder):
     logging.getLogger("frcnn").setLevel("ERROR")
     preset = PRESETS["base"]
     plan = Plan(preset.recipe, 1, 0, SIDE, (SIDE, SIDE), 0)
-    augmenter = training_augmenter(load_dataset(folder).splits["train"], preset.spec, plan, flip=True)
+    augmenter = training_augmenter(
+        load_dataset(folder).splits["train"], preset.spec, plan, checked(AugmentOptions, {})
+    )
     loader = Loader(augmenter, preset.recipe.batch, 0, choose_hardware("cpu", None).device)
     for _ in islice(loader.batches(), loader.steps_per_epoch):
         pass

@@ -15,7 +15,19 @@ from types import SimpleNamespace
 import psutil
 import pytest
 import torch
-from helpers import CPU, PLAN, QUICK, QUICK_OPTIONS, RECIPE, Stepper, before_step, rows_of, tiny_model, write
+from helpers import (
+    CPU,
+    PLAN,
+    QUICK,
+    QUICK_OPTIONS,
+    RECIPE,
+    Stepper,
+    before_step,
+    rows_of,
+    tiny_model,
+    train_options,
+    write,
+)
 from test_resume import interrupt, rows
 
 from frcnn import Detector, FrcnnError
@@ -31,7 +43,7 @@ from frcnn.training.plan import for_processes
 def gradients_of_steps(few, group, batch, frozen=True):
     model = tiny_model(classes=list("abcd"))
     plan = replace(PLAN, recipe=replace(RECIPE, batch=batch), image_size=128, canvas=(128, 96))
-    augmenter = training_augmenter(load_dataset(few).splits["train"], model.spec, plan, flip=True)
+    augmenter = training_augmenter(load_dataset(few).splits["train"], model.spec, plan, train_options())
     loader = Loader(augmenter, batch, 0, CPU, group, mosaic_share=lambda step: 0.5)
     step = Stepper(model, plan, group=group)
     if frozen:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import CPU, PLAN, RECIPE, sample, tiny_model
+from helpers import CPU, PLAN, RECIPE, sample, tiny_model, train_options
 from PIL import Image
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
@@ -29,7 +29,9 @@ def test_a_training_batch_holds_what_prediction_would_see(method, size, tmp_path
     Image.fromarray(noise(*size)).save(path)
     spec = tiny_model(resize=method, image_size=100, pixel_mean=[0.1, 0.5, 0.9]).spec
     plan = replace(PLAN, recipe=replace(RECIPE, augment=False))
-    augmenter = training_augmenter([sample([[0, 0, *size]], size, path)], spec, plan, flip=False)
+    augmenter = training_augmenter(
+        [sample([[0, 0, *size]], size, path)], spec, plan, train_options(flip=False)
+    )
     batch = next(Loader(augmenter, 1, 0, CPU).batches())
     predicted = prepare_image(spec.resize_rule, path)
     np.testing.assert_allclose(batch.images[0].numpy(), predicted.pixels, atol=0.5, rtol=0)

@@ -163,7 +163,7 @@ def test_augmented_boxes_stay_on_their_objects(seed, tmp_path):
     image.save(tmp_path / "a.png")
     samples = [sample(boxes, image.size, str(tmp_path / "a.png"), [0, 2])]
     plan = replace(PLAN, image_size=192, canvas=(192, 128))
-    augmenter = training_augmenter(samples, tiny_model().spec, plan, flip=True)
+    augmenter = training_augmenter(samples, tiny_model().spec, plan, train_options())
     example = augmenter.example([0] * (4 if seed % 2 else 1), np.random.default_rng(seed))
 
     pixels = np.asarray(example.image, int)

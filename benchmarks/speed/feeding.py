@@ -58,7 +58,7 @@ def _rate_on_device(args, model_file, data):
     samples = dataset.splits["all"]
     options = checked(TrainOptions, {"imgsz": 512})
     model, plan = plan_training(load_model(model_file), samples, dataset.classes, options)
-    augmenter = training_augmenter(samples, model.spec, plan, flip=True)
+    augmenter = training_augmenter(samples, model.spec, plan, options)
     loader = Loader(augmenter, plan.recipe.batch, 0, device, few_shapes=args.on_gpu)
     batches = cycle([batch.to(device) for batch in islice(loader.batches(), 10)])
     step = TrainStep(model, plan, args.hardware, cuda_graphs=triton_works(device))

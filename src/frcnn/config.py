@@ -25,6 +25,9 @@ _UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1}
 _OTHER_NAMES = {
     "backbone": ("arch", "encoder"),
     "batch": ("batch_size", "bs"),
+    "colour": ("color", "hsv_v", "hsv_s"),
+    "rotate": ("degrees", "rotation"),
+    "vflip": ("flipud",),
     "conf": ("confidence", "threshold", "conf_thres", "score_thresh", "score_threshold", "min_score"),
     "device": ("gpu", "gpus", "devices"),
     "flip": ("fliplr", "hflip"),
@@ -70,11 +73,37 @@ class SizeOptions(TypedDict, total=False):
     tile: Annotated[int | None, _tile("for large images with small objects")]
 
 
-class TrainOptions(DataOptions, SizeOptions, total=False):
+class AugmentOptions(TypedDict, total=False):
+    flip: Annotated[
+        bool, Option("mirror images; turn off if that changes a class (default: on)", default=True)
+    ]
+    overhead: Annotated[
+        bool,
+        Option(
+            "the images have no up (microscope, aerial, surfaces): vflip and quarter turns", default=False
+        ),
+    ]
+    vflip: Annotated[bool | None, Option("flip images upside down (default: off)")]
+    quarter_turns: Annotated[bool | None, Option("turn images by multiples of 90 degrees (default: off)")]
+    rotate: Annotated[float | None, Option("rotate by up to this many degrees (default: 0)", "X", most=45)]
+    scale: Annotated[
+        float | None, Option("enlarge or shrink by up to this factor (default: 1.3)", "X", least=1, most=4)
+    ]
+    colour: Annotated[
+        float | None,
+        Option("change brightness, contrast and saturation by this share (default: 0.2)", "X", most=1),
+    ]
+    mosaic: Annotated[
+        float | None, Option("share of images that are mosaics (default: by object size)", "X", most=1)
+    ]
+
+
+class TrainOptions(DataOptions, SizeOptions, AugmentOptions, total=False):
     out: Annotated[Path | str | None, Option("folder for the run (default: a new one under runs/)", "DIR")]
     val: Annotated[str | Path | None, Option("a separate validation set", "DATA")]
     epochs: Annotated[int | None, Option("passes over the images (default: by their number)", "N", least=1)]
     time: Annotated[str | float | None, Option("wall time for the whole run, such as 90s, 10m or 1h30m", "T")]
+    patience: Annotated[int | None, Option("stop after this many epochs without a better AP", "N", least=1)]
     batch: Annotated[
         int | None, Option("batch size, over all devices (default: the preset's)", "N", least=1, most=1024)
     ]
@@ -92,9 +121,6 @@ class TrainOptions(DataOptions, SizeOptions, total=False):
     ]
     pretrained: Annotated[
         bool, Option("start from the backbone's ImageNet weights (default: on)", default=True)
-    ]
-    flip: Annotated[
-        bool, Option("mirror images; turn off if that changes a class (default: on)", default=True)
     ]
     compile: Annotated[bool | None, Option("use torch.compile (default: on CUDA, in a long run)")]
     seed: Annotated[int, Option("seed of every random choice (default: 0)", "N", default=0, most=2**32 - 1)]

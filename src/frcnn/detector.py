@@ -42,6 +42,7 @@ from frcnn.training import held_out, run_folder
 from frcnn.training.run_config import RunConfig
 from frcnn.training.run_folder import Run
 from frcnn.training.state import EpochCallback
+from frcnn.training.user_transform import UserFunction, require_usable
 from frcnn.utils.console import log
 from frcnn.utils.extras import needing
 from frcnn.utils.gc import gc_paused
@@ -129,6 +130,7 @@ class Detector:
         *,
         resume: str | Path | None = None,
         callbacks: Sequence[EpochCallback] = (),
+        transform: UserFunction | None = None,
         started: float | None = None,
         **options: Unpack[TrainOptions],
     ) -> Run:
@@ -139,6 +141,8 @@ class Detector:
             resume: The folder of a stopped run to go on with.
             callbacks: Each is called after every epoch with that row of `metrics.csv`, as a dict with None
                 for an empty cell. One that returns True stops the run.
+            transform: Your own augmentation, after frcnn's. It takes an RGB array, its boxes and their
+                labels, and returns the three.
             started: An earlier reading of `time.monotonic()`, for `time` to count from.
 
         Example:
@@ -148,6 +152,7 @@ class Detector:
         chosen = checked(TrainOptions, options)
         if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
             raise FrcnnError(f"callbacks must be a list of functions, not {callbacks!r}")
+        require_usable(transform, processes=len(device_names(self._device)))
         with gc_paused():
             from frcnn.training import trainer
             from frcnn.training.resuming import find_earlier_run
@@ -155,7 +160,15 @@ class Detector:
         model = str(self.path or self._name)
         command = self._command("train", data or "", options)
         config = RunConfig(
-            str(data or ""), model, self._weights, self._device, self._precision, chosen, command
+            str(data or ""),
+            model,
+            self._weights,
+            self._device,
+            self._precision,
+            chosen,
+            command,
+            bool(transform),
+            transform,
         )
         config, earlier = find_earlier_run(config, resume, self._given(options))
         if isinstance(earlier, Run):

@@ -120,7 +120,7 @@ def _for_inference(model: FasterRcnn, dtype: torch.dtype) -> FasterRcnn:
     """A copy with its heavy weights already in `dtype`; autocast would convert them on every call."""
     model = deepcopy(model).eval()
     head = [model.head.convs, model.head.hidden] if model.head else []
-    for part in (model.backbone, model.neck, model.rpn, *head):
+    for part in filter(None, (model.backbone, model.foundation, model.neck, model.rpn, *head)):
         for layer in part.modules():
             if type(layer) in (nn.Conv2d, nn.Linear):
                 layer.to(dtype)

@@ -11,13 +11,15 @@ from frcnn.model.losses import Losses, box_loss, class_loss
 from frcnn.model.neck import convolution
 from frcnn.model.predictions import Candidates, Predictions, Proposals
 from frcnn.model.spec import ModelSpec
-from frcnn.ops.boxes import BoxCoder, clip, has_area, iou, take
+from frcnn.ops.boxes import BoxCoder, clip, has_area, iou, put, take
 from frcnn.ops.matching import Targets, match_boxes
 from frcnn.ops.nms import nms
 from frcnn.ops.roi_align import roi_align
 from frcnn.ops.sampling import sample
 
 _POSITIVE_IOU = 0.5
+_JITTER = 0.13  # the standard deviation of each side's move, as a share of the box
+_SHARE_FOR_LATER_PASSES = 0.5
 
 
 class BoxHead(nn.Module):
@@ -62,6 +64,10 @@ class BoxHead(nn.Module):
         # The objects themselves are RoIs too, so the head has positives before the RPN finds any.
         rois = torch.cat([proposals.boxes, targets.boxes], 1)
         usable = torch.cat([proposals.valid, targets.valid], 1)
+        if config.jittered_rois:
+            jittered, valid = _jittered(targets, config.jittered_rois)
+            rois = torch.cat([rois, jittered], 1)
+            usable = torch.cat([usable, valid], 1)
         overlaps, rows = match_boxes(rois, targets)
         positive = overlaps.positive(_POSITIVE_IOU) & usable
         negative = overlaps.negative(_POSITIVE_IOU) & usable
@@ -91,10 +97,9 @@ class BoxHead(nn.Module):
         """`sizes` [B, 2] is each image's width and height."""
         spec = self.spec
         classes = len(spec.classes)
-        logits, deltas = self(maps, proposals.boxes)
-        boxes = self.coder.decode(deltas, proposals.boxes[:, :, None])
-        boxes = clip(boxes.flatten(1, 2), sizes).view_as(deltas)
-        scores = logits.softmax(-1)[..., :classes]
+        boxes, scores = self._predict(maps, proposals.boxes, sizes)
+        if spec.head_passes > 1:
+            boxes, scores = self._look_again(maps, boxes, scores * proposals.valid[..., None], sizes)
         candidates = Candidates(proposals.boxes, proposals.valid, boxes, scores)
 
         # Every RoI is a candidate for every class: [B, R * K].
@@ -110,6 +115,38 @@ class BoxHead(nn.Module):
             places, kept = nms(boxes, scores, kept, nms_iou, spec.max_detections, groups=labels)
             boxes, scores, labels = (take(part, places) for part in (boxes, scores, labels))
         return Predictions(boxes, scores, labels, kept, candidates)
+
+    def _predict(self, maps: Sequence[Tensor], rois: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+        """rois [B, R, 4] -> boxes [B, R, K or 1, 4] and scores [B, R, K]."""
+        logits, deltas = self(maps, rois)
+        boxes = self.coder.decode(deltas, rois[:, :, None])
+        return clip(boxes.flatten(1, 2), sizes).view_as(deltas), logits.softmax(-1)[..., :-1]
+
+    def _look_again(
+        self, maps: Sequence[Tensor], boxes: Tensor, scores: Tensor, sizes: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """A cascade that shares its weights: the likelier boxes become RoIs themselves."""
+        places = scores.amax(2).topk(max(1, int(_SHARE_FOR_LATER_PASSES * scores.shape[1]))).indices
+        own_boxes = take(boxes, places)
+        for _ in range(self.spec.head_passes - 1):
+            own_boxes, own_scores = self._predict(maps, own_boxes[:, :, 0], sizes)
+        return put(boxes, places, own_boxes), put(scores, places, own_scores)
+
+
+def _jittered(targets: Targets, count: int) -> tuple[Tensor, Tensor]:
+    """Boxes [B, count, 4] near each image's objects, and which [B, count] are valid.
+
+    Early in a run few proposals touch an object, and the head would have little to learn from.
+    """
+    device = targets.boxes.device
+    # The images share their random numbers, so each gets the same in any batch.
+    wanted = (torch.rand(count, device=device) * targets.valid.sum(1, keepdim=True)).long()
+    rows = (
+        (targets.valid.cumsum(1)[:, None] <= wanted[..., None]).sum(2).clamp(max=targets.valid.shape[1] - 1)
+    )
+    boxes = take(targets.boxes, rows)
+    moves = _JITTER * torch.randn(count, 4, device=device) * (boxes[..., 2:] - boxes[..., :2]).repeat(1, 1, 2)
+    return boxes + moves, take(targets.valid, rows)
 
 
 def _voted(boxes: Tensor, labels: Tensor, candidates: Candidates, least_iou: float) -> Tensor:

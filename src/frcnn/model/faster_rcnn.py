@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from frcnn.images.sizes import padded_side
 from frcnn.model.backbone import Backbone
 from frcnn.model.box_head import BoxHead
+from frcnn.model.foundation import Foundation
 from frcnn.model.loss_config import LossConfig
 from frcnn.model.losses import Loss, Losses
 from frcnn.model.neck import build_neck
@@ -24,8 +25,10 @@ class FasterRcnn(nn.Module):
     pixel_mean: Tensor
     pixel_std: Tensor
 
-    def __init__(self, spec: ModelSpec, pretrained: Pretrained | None = None) -> None:
-        """Without `pretrained`, the backbone's weights are random too."""
+    def __init__(
+        self, spec: ModelSpec, pretrained: Pretrained | None = None, foundation: Pretrained | None = None
+    ) -> None:
+        """Without `pretrained` and `foundation`, those parts' weights are random too."""
         super().__init__()
         self.spec = spec
         self.register_buffer("pixel_mean", 255 * torch.tensor(spec.pixel_mean), persistent=False)
@@ -38,6 +41,9 @@ class FasterRcnn(nn.Module):
         for norm in self.backbone_batch_norms():
             norm.eps = spec.backbone_norm_eps or norm.eps
         self.neck = build_neck(self.backbone.channels, spec)
+        self.foundation = None
+        if spec.foundation:
+            self.foundation = Foundation(spec.foundation, spec.channels, len(spec.strides), foundation)
         self.rpn = Rpn(spec)
         self.head = BoxHead(spec, spec.head_width) if spec.head_width else None
         self.to(memory_format=torch.channels_last)
@@ -54,8 +60,9 @@ class FasterRcnn(nn.Module):
         """RGB from 0 to 255 [B, H, W, 3], sides multiples of 32 -> each [B, C, H / stride, W / stride]."""
         width = images.shape[2]  # whole rows vectorise, where three channels do not
         rows = (images.flatten(2).float() - self.pixel_mean.repeat(width)) / self.pixel_std.repeat(width)
-        normalised = rows.unflatten(2, (width, 3))
-        return self.neck(self.backbone(normalised.permute(0, 3, 1, 2)))
+        normalised = rows.unflatten(2, (width, 3)).permute(0, 3, 1, 2)
+        maps = self.backbone(normalised)
+        return self.neck(maps, self.foundation(normalised)) if self.foundation else self.neck(maps)
 
     def forward(
         self,

@@ -20,6 +20,7 @@ class LossConfig:
     candidates: int | None = None  # as in the spec, but for training
     proposals: int = 0  # 0: the spec's
     rois: int = field(default=128, metadata=stored_as("regions"))  # sampled in an image
+    jittered_rois: int = 0  # moved copies of the objects, which RoIs are also sampled from
     positive_share: float = 0.5  # of those, at most
 
     # Smooth L1 is quadratic below beta; at 0 it is L1.

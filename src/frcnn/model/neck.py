@@ -33,9 +33,11 @@ class Pyramid(nn.Module):
         )
         self.smooth = nn.ModuleList(convolution(channels, channels, 3, norms == "all") for _ in in_channels)
 
-    def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
-        """[B, any, h, w] -> [B, C, h, w] for each map, finest first."""
+    def forward(self, maps: Sequence[Tensor], additions: Sequence[Tensor] = ()) -> list[Tensor]:
+        """[B, any, h, w] -> [B, C, h, w] for each map, finest first. `additions` are [B, C, any, any]."""
         merged = [lateral(level) for lateral, level in zip(self.lateral, maps, strict=True)]
+        for place, addition in enumerate(additions):
+            merged[place] = merged[place] + F.interpolate(addition, merged[place].shape[2:], mode="bilinear")
         for finer in reversed(range(len(merged) - 1)):
             merged[finer] = merged[finer] + F.interpolate(merged[finer + 1], merged[finer].shape[2:])
         return [smooth(level) for smooth, level in zip(self.smooth, merged, strict=True)]

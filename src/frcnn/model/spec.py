@@ -31,6 +31,7 @@ class ModelSpec:
     backbone_side: int | None = None  # set for a backbone that runs at one square size only
     backbone_taps: list[str] | None = None  # layers to read, in place of timm's feature maps
     backbone_norm_eps: float | None = None
+    foundation: str | None = None  # a timm vision transformer, frozen, whose features join the pyramid
     neck: Literal["pyramid", "joined", "none"] = "pyramid"
     pyramid_norms: Literal["lateral", "all", "none"] = "lateral"
     strides: list[int] = field(default_factory=list)  # of the neck's maps, finest first
@@ -52,6 +53,7 @@ class ModelSpec:
     head_convs: int = 0
     head_layers: int = 2
     head_dropout: float = 0
+    head_passes: int = 1  # each further pass scores and refines the boxes of the one before
     pooled_size: int = 7
     aligned_pooling: bool = True
     class_boxes: bool = False  # a box for each class, not one for all

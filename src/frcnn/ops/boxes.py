@@ -49,6 +49,11 @@ def take(values: Tensor, index: Tensor) -> Tensor:
     return values.gather(1, index.reshape(*index.shape, *[1] * len(tail)).expand(-1, -1, *tail))
 
 
+def put(values: Tensor, index: Tensor, rows: Tensor) -> Tensor:
+    """The reverse of `take`: a copy of `values` [B, N, ...] with `rows` [B, M, ...] at `index` [B, M]."""
+    return values.scatter(1, index.reshape(*index.shape, *[1] * (values.ndim - 2)).expand_as(rows), rows)
+
+
 @dataclass(frozen=True)
 class BoxCoder:
     """The paper's deltas: the centre's shift in units of the reference's size, and the log of the growth."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from numpy.random import Generator
 
+from frcnn.config import AugmentOptions
 from frcnn.datasets.dataset import Kind, Sample
 from frcnn.images.resizing import ResizeRule
 from frcnn.images.sizes import Sizing
@@ -16,10 +17,16 @@ from frcnn.training.transforms import (
     Example,
     HorizontalFlip,
     Mosaic,
+    QuarterTurns,
+    Rotation,
     Transform,
+    VerticalFlip,
     WholeImage,
     apply,
 )
+from frcnn.training.user_transform import UserFunction, UserTransform
+
+_SCALE = 1.3
 
 
 @dataclass(frozen=True)
@@ -46,17 +53,41 @@ class Augmenter:
         )
 
 
-def training_augmenter(samples: list[Sample], spec: ModelSpec, plan: Plan, flip: bool) -> Augmenter:
+def training_augmenter(
+    samples: list[Sample],
+    spec: ModelSpec,
+    plan: Plan,
+    options: AugmentOptions,
+    transform: UserFunction | None = None,
+) -> Augmenter:
+    own: list[Transform] = [UserTransform(transform, len(spec.classes))] if transform else []
     rule = spec.resize_rule
     if not plan.recipe.augment:
-        return plain_augmenter(samples, rule, flip)
-    mosaic = Mosaic(plan.canvas, plan.image_size, rule.padding_colour, each_tile=[ColourJitter()])
+        plain = plain_augmenter(samples, rule, options["flip"])
+        return replace(plain, steps=plain.steps + own)
+
+    def is_on(choice: bool | None) -> bool:
+        return options["overhead"] if choice is None else choice
+
+    scale = options["scale"] or _SCALE
+    mosaic = Mosaic(
+        plan.canvas,
+        plan.image_size,
+        rule.padding_colour,
+        each_source=[QuarterTurns()] if is_on(options["quarter_turns"]) else [],
+        each_tile=[ColourJitter() if options["colour"] is None else ColourJitter(options["colour"])],
+        scale_range=(1 / scale, scale),
+    )
     steps: list[Transform] = [mosaic]
-    if flip:
+    if options["flip"]:
         steps.append(HorizontalFlip())
-    largest_shown = ResizeRule(round(plan.image_size * mosaic.scale_range[1]), pixel_range=rule.pixel_range)
+    if is_on(options["vflip"]):
+        steps.append(VerticalFlip())
+    if options["rotate"]:
+        steps.append(Rotation(options["rotate"], rule.padding_colour))
+    largest_shown = ResizeRule(round(plan.image_size * scale), pixel_range=rule.pixel_range)
     images = ImageCache(samples, largest_shown, enlarge=False)
-    return Augmenter(samples, images, steps, lambda width, height: plan.canvas, rule.padding_colour)
+    return Augmenter(samples, images, steps + own, lambda width, height: plan.canvas, rule.padding_colour)
 
 
 def plain_augmenter(samples: list[Sample], rule: ResizeRule, flip: bool) -> Augmenter:

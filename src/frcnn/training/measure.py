@@ -13,6 +13,7 @@ _ANCHORS_IN_A_PYRAMID = 3
 _ANCHORS_ON_ONE_MAP = 9
 # A map is given the objects of up to this many of its cells across.
 _OBJECT_CELLS = 8
+_ROOM_FOR_AN_OBJECT = 1.5  # times its size, in a canvas that shows part of an image
 
 
 class Measurements:
@@ -36,9 +37,11 @@ class Measurements:
         needed = min(preset.object_side / max(self._object_side(0.05), 1e-6), np.median(self.long_sides))
         return padded_side(float(np.clip(needed, *preset.image_sizes)))
 
-    def canvas(self, image_size: int) -> tuple[int, int]:
-        """The training batch's width and height: those of the typical image."""
-        cells = np.median(self.proportions, 0) * image_size / COARSEST_STRIDE
+    def canvas(self, image_size: int, share: float = 1) -> tuple[int, int]:
+        """A training batch's width and height: a share of the typical image's, with room for objects."""
+        whole = np.median(self.proportions, 0)
+        roomy = _ROOM_FOR_AN_OBJECT * np.quantile(self.shapes, 0.9, axis=0)
+        cells = np.clip(roomy, share * whole, whole) * image_size / COARSEST_STRIDE
         width, height = (np.maximum(cells.round(), 2) * COARSEST_STRIDE).astype(int).tolist()
         return width, height
 

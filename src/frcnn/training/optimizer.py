@@ -24,7 +24,7 @@ def build_optimizer(model: FasterRcnn, plan: Plan) -> Optimizer:
             groups.setdefault((lr, weight_decay), []).append(parameter)
     settings = [{"params": own, "peak_lr": lr, "weight_decay": decay} for (lr, decay), own in groups.items()]
     if recipe.optimizer == "adamw":
-        optimizer: Optimizer = torch.optim.AdamW(settings, fused=True)
+        optimizer: Optimizer = torch.optim.AdamW(settings, betas=(0.9, recipe.beta2), fused=True)
     else:
         optimizer = torch.optim.SGD(settings, momentum=0.9, fused=True)
         for parameters in groups.values():  # a skipped first step would leave these uninitialised

@@ -1,18 +1,21 @@
 """Joins a preset or a trained model, the user's options and the data's measurements into one plan."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from frcnn.config import TrainOptions
+from frcnn.config import TrainOptions, seconds
 from frcnn.datasets.dataset import Sample
 from frcnn.errors import FrcnnError
-from frcnn.images.sizes import padded_side
+from frcnn.images.sizes import COARSEST_STRIDE, padded_side
 from frcnn.model.backbone import required_side
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.spec import ModelSpec
 from frcnn.model.timm_models import Pretrained
+from frcnn.runtime.devices import Hardware
 from frcnn.training.crop_plan import Cropping
+from frcnn.training.economy import Economy, choose_economy
 from frcnn.training.fitting import fit_preset, fit_trained, with_tiles
 from frcnn.training.measure import Measurements
 from frcnn.weights.presets import PRESETS, Recipe
@@ -23,6 +26,7 @@ _FEWEST_EPOCHS = 3
 _FEWEST_EPOCHS_ON_A_GPU = 12
 _MOST_EPOCHS = 150
 _FEWEST_STEPS_AN_EPOCH = 8
+_AUGMENTATIONS = ("overhead", "vflip", "quarter_turns", "rotate", "scale", "colour", "mosaic")
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Plan:
     image_size: int  # the long side of a training image, or crop, before its random scale
     canvas: tuple[int, int]  # width and height of an augmented image
     mosaic_share: float
+    image_cost: float = 1  # of a step, for each image, against one that shows and trains everything
 
 
 def spec_of(start: str | FasterRcnn) -> ModelSpec:
@@ -46,7 +51,7 @@ def plan_training(
     classes: list[str],
     options: TrainOptions,
     cropping: Cropping | None = None,
-    on_gpu: bool = False,
+    hardware: Hardware | None = None,
     world_size: int = 1,
 ) -> tuple[FasterRcnn, Plan]:
     """With `cropping`, the samples are its crops."""
@@ -62,24 +67,57 @@ def plan_training(
         raise FrcnnError("the backbone's options apply to a preset; a trained model keeps its own backbone")
     else:
         model = carry_over(start, fit_trained(start.spec, classes, measured, imgsz))
+
+    economy = Economy()
+    if hardware and _may_economise(model, options, hardware):
+        pixels = math.prod(measured.canvas(model.spec.image_size)) * recipe.batch // world_size
+        economy = choose_economy(model, hardware, seconds(options["time"] or 0), pixels)
+    if economy.size_share < 1 and not imgsz:
+        model = _at_a_smaller_size(model, start, measured, economy.size_share)
     image_size = model.spec.image_size
-    proposals = max(recipe.loss.proposals, model.spec.proposals)
-    recipe = replace(
-        recipe, loss=replace(recipe.loss, proposals=proposals, rois=measured.rois(recipe.loss.rois))
+    loss = replace(
+        recipe.loss,
+        proposals=max(recipe.loss.proposals, model.spec.proposals),
+        rois=measured.rois(round(recipe.loss.rois * economy.rois_share)),
     )
+    recipe = replace(recipe, loss=loss, frozen_stride=max(recipe.frozen_stride, economy.frozen_stride))
     if cropping:
         recipe = replace(recipe, augment=True)
         model.spec = with_tiles(model.spec, cropping, measured)
 
     epochs = options["epochs"]
     if epochs is None and options["time"] is None:
-        epochs = default_epochs(preset.recipe, len(samples), on_gpu)
+        epochs = default_epochs(preset.recipe, len(samples), bool(hardware and hardware.device.type != "cpu"))
     # Batch norm makes a backbone tolerate a high learning rate; the others forget their pretraining at it.
     backbone_share = recipe.backbone_lr_share or (0.4 if model.backbone_batch_norms() else 0.15)
-    canvas = measured.canvas(image_size)
+    canvas = measured.canvas(image_size, economy.canvas_share)
+    mosaic_share = measured.mosaic_share() if options["mosaic"] is None else options["mosaic"]
+    image_cost = economy.pixel_cost * math.prod(canvas) / math.prod(measured.canvas(image_size))
     return model, Plan(
-        recipe, epochs, recipe.lr * backbone_share, image_size, canvas, measured.mosaic_share()
+        recipe, epochs, recipe.lr * backbone_share, image_size, canvas, mosaic_share, image_cost
     )
+
+
+def _may_economise(model: FasterRcnn, options: TrainOptions, hardware: Hardware) -> bool:
+    """Only frcnn's own presets, from pretrained weights, where time alone ends a run on a CPU."""
+    is_timed = options["time"] is not None and options["epochs"] is None
+    is_flexible = PRESETS[model.spec.preset].object_side and not model.spec.backbone_side
+    return bool(is_timed and is_flexible and options["pretrained"] and hardware.device.type == "cpu")
+
+
+def _at_a_smaller_size(
+    model: FasterRcnn, start: str | FasterRcnn, measured: Measurements, share: float
+) -> FasterRcnn:
+    """Unless the objects would then need a finer pyramid. A trained model stays at least at its own size."""
+    spec = model.spec
+    size = int(share * spec.image_size) // COARSEST_STRIDE * COARSEST_STRIDE
+    if not isinstance(start, str):
+        return carry_over(
+            start, fit_trained(start.spec, spec.classes, measured, max(size, start.spec.image_size))
+        )
+    if measured.strides(size) != spec.strides:
+        return model
+    return carry_over(model, replace(spec, image_size=size, anchors=measured.anchors(size, spec.strides)))
 
 
 def default_epochs(recipe: Recipe, images: int, on_gpu: bool) -> int:
@@ -106,6 +144,8 @@ def _with_options(recipe: Recipe, options: TrainOptions) -> Recipe:
     if loss.negative_iou > loss.positive_iou:
         raise FrcnnError(f"negative_iou {loss.negative_iou} is above positive_iou {loss.positive_iou}")
     recipe = replace(recipe, loss=loss, batch=options["batch"] or recipe.batch, lr=options["lr"] or recipe.lr)
+    if any(map(options.get, _AUGMENTATIONS)):  # a reference preset only mirrors, unless asked for more
+        recipe = replace(recipe, augment=True)
     if options["pretrained"]:
         return recipe
     return replace(recipe, backbone_lr_share=1, frozen_stride=0, frozen_batch_norm=False)
@@ -122,7 +162,8 @@ def _new_model(
         return FasterRcnn(spec)
     file = options["backbone_weights"]
     pretrained = Pretrained(backbone, Path(file) if file else None)
-    model = FasterRcnn(spec, pretrained)
+    foundation = PRESETS[preset].spec.foundation
+    model = FasterRcnn(spec, pretrained, Pretrained(foundation) if foundation else None)
     if spec.neck == "none":
         load_vgg_head(model, pretrained)
     return model

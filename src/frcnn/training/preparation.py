@@ -114,9 +114,10 @@ def _new_run(
     images = run_images(data, cropping, spec, scratch, deadline=deadline)
 
     torch.manual_seed(options["seed"])
-    on_gpu = hardware.device.type != "cpu"
     classes = data.dataset.classes
-    model, plan = plan_training(start, images.training, classes, options, cropping, on_gpu, group.world_size)
+    model, plan = plan_training(
+        start, images.training, classes, options, cropping, hardware, group.world_size
+    )
     model.spec = replace(model.spec, **of_the_data)
     crop_side, crops = (cropping.side, len(images.training)) if cropping else (None, None)
     setup = Setup(config.with_absolute_paths(), model.spec, plan, crop_side, crops)
@@ -219,5 +220,8 @@ def _announce(run: PreparedRun, group: ProcessGroup) -> None:
         f"Training {spec.preset} ({spec.backbone}) at up to {plan.image_size} px, batch {plan.recipe.batch}, "
         f"on {where} in {run.hardware.precision}, for {' or '.join(limits)}, into {run.folder}"
     )
+    if plan.image_cost < 1:
+        width, height = plan.canvas
+        log.info(f"To fit more steps into that time, each shows {width}x{height} px of an image")
     if run.state.step:
         log.info(f"Resuming after step {run.state.step:,}, at {run.state.progress:.0%} of the run")

@@ -10,7 +10,8 @@ from frcnn.config import TrainOptions, seconds
 from frcnn.datasets.sources import absolute
 from frcnn.errors import FrcnnError
 from frcnn.runtime.distributed import torchrun_job
-from frcnn.utils.stored import stored_as
+from frcnn.training.user_transform import UserFunction
+from frcnn.utils.stored import NOT_STORED, stored_as
 
 _MAY_CHANGE = ("out", "val", "compile")  # the data may move, and compiling changes only the speed
 
@@ -24,6 +25,8 @@ class RunConfig:
     precision: str | None
     options: TrainOptions = field(metadata=stored_as("settings"))
     command: str
+    has_transform: bool = False
+    transform: UserFunction | None = field(default=None, metadata=NOT_STORED)
 
     @property
     def budget(self) -> float | None:
@@ -56,6 +59,9 @@ class RunConfig:
                     f"{folder}: its run has {name}={earlier[name]}, and cannot go on with {name}={value}; "
                     "give the same options, or start a new run in another folder"
                 )
+        if self.has_transform != saved.has_transform:
+            had = "a transform; give it again, in Python" if saved.has_transform else "no transform"
+            raise FrcnnError(f"{folder}: its run has {had}")
         out = self.options["out"]
         if out and os.path.realpath(os.path.expanduser(out)) != os.path.realpath(folder):
             raise FrcnnError(f"{folder}: a resumed run stays in its folder, so leave out `out`")
@@ -65,6 +71,7 @@ class RunConfig:
         return replace(
             saved.with_options(**changes),
             data=self.data or saved.data,
+            transform=self.transform,
             device=self.device if torchrun_job() else self.device or saved.device,
             precision=self.precision or saved.precision,
         )

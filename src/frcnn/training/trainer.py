@@ -28,6 +28,7 @@ from frcnn.training.run_folder import Run
 from frcnn.training.schedule import Schedule
 from frcnn.training.state import Epoch, EpochCallback, Row
 from frcnn.training.step import TrainStep
+from frcnn.training.user_transform import UserFunction
 from frcnn.training.validation import Validation, Validator
 from frcnn.utils.console import log
 
@@ -44,7 +45,7 @@ def train(
     hardware = choose_hardware(config.device, config.precision)
     with open_run(config, start, hardware, group, started) as run:
         with _explaining_out_of_memory(run):
-            trainer = Trainer(run, group, default_callbacks(run, on_epoch_end))
+            trainer = Trainer(run, group, default_callbacks(run, on_epoch_end), config.transform)
             best = trainer.fit()
         report = write_report(run.folder, run.dataset, best)
         result = Run(run.folder, best.scores, trainer.epochs, round(trainer.seconds, 1), report)
@@ -60,12 +61,18 @@ def train_as_worker(config: RunConfig, group: ProcessGroup) -> Run:
     """Every other process's part: the same loop, with nothing printed or written."""
     hardware = choose_hardware(config.device, config.precision)
     with join_run(hardware, group) as run, _explaining_out_of_memory(run):
-        Trainer(run, group, [AutoCompile()]).fit()
+        Trainer(run, group, [AutoCompile()], config.transform).fit()
     return group.broadcast()
 
 
 class Trainer:
-    def __init__(self, run: PreparedRun, group: ProcessGroup, callbacks: Sequence[Callback]) -> None:
+    def __init__(
+        self,
+        run: PreparedRun,
+        group: ProcessGroup,
+        callbacks: Sequence[Callback],
+        transform: UserFunction | None = None,
+    ) -> None:
         """Goes on from `run.state`, which for a new run is at step 0."""
         plan = run.setup.plan
         options = run.setup.config.options
@@ -87,7 +94,7 @@ class Trainer:
             self.step.load_state_dict(run.saved_tensors)
         run.saved_tensors.clear()  # they map the checkpoint, which is about to be replaced
         self.loader = Loader(
-            training_augmenter(run.images.training, run.model.spec, plan, options["flip"]),
+            training_augmenter(run.images.training, run.model.spec, plan, options, transform),
             plan.recipe.batch,
             options["seed"],
             device,

@@ -53,8 +53,9 @@ class Mosaic:
     canvas: tuple[int, int]  # width and height
     image_size: int  # an image's long side before its random scale
     padding: tuple[int, ...]  # RGB
+    each_source: Sequence[Transform] = ()  # before it is scaled and cropped
     each_tile: Sequence[Transform] = ()
-    scale_range: tuple[float, float] = (1 / 1.3, 1.3)
+    scale_range: tuple[float, float] = (1, 1)
 
     def __call__(self, example: Example, rng: Generator) -> Example:
         regions = self._quarters(rng) if example.partners else [(0, 0, *self.canvas)]
@@ -64,7 +65,7 @@ class Mosaic:
         ignored = []
         for source, region in zip([example, *example.partners], regions, strict=True):
             room = np.subtract(region[2:], region[:2])
-            tile = self._scaled_crop(source, room, rng)
+            tile = self._scaled_crop(apply(self.each_source, source, rng), room, rng)
             corner = np.add(region[:2], rng.integers(np.subtract(room, tile.size) + 1))
             tile = apply(self.each_tile, tile, rng)
             canvas.paste(tile.image, tuple(corner.tolist()))
@@ -123,6 +124,56 @@ class HorizontalFlip:
         boxes = example.boxes.copy()
         boxes[:, [0, 2]] = example.size[0] - boxes[:, [2, 0]]
         return replace(example, image=example.image.transpose(Image.Transpose.FLIP_LEFT_RIGHT), boxes=boxes)
+
+
+@dataclass(frozen=True)
+class VerticalFlip:
+    probability: float = 0.5
+
+    def __call__(self, example: Example, rng: Generator) -> Example:
+        if rng.random() >= self.probability:
+            return example
+        boxes = example.boxes.copy()
+        boxes[:, [1, 3]] = example.size[1] - boxes[:, [3, 1]]
+        return replace(example, image=example.image.transpose(Image.Transpose.FLIP_TOP_BOTTOM), boxes=boxes)
+
+
+class QuarterTurns:
+    """From none to three, anticlockwise. An odd number swaps the sides, so this comes before the canvas."""
+
+    def __call__(self, example: Example, rng: Generator) -> Example:
+        turns = int(rng.integers(4))
+        boxes = example.boxes
+        width, height = example.size
+        for _ in range(turns):
+            x1, y1, x2, y2 = boxes.T
+            boxes = np.stack([y1, width - x2, y2, width - x1], 1)
+            width, height = height, width
+        return replace(
+            example, image=example.image.rotate(90 * turns, expand=True), size=(width, height), boxes=boxes
+        )
+
+
+@dataclass(frozen=True)
+class Rotation:
+    """A box follows the ellipse inside it. Following its corners would make it ever looser."""
+
+    degrees: float  # at most, either way
+    padding: tuple[int, ...]  # RGB
+
+    def __call__(self, example: Example, rng: Generator) -> Example:
+        degrees = rng.uniform(-self.degrees, self.degrees)
+        cos = np.cos(np.radians(degrees))
+        sin = np.sin(np.radians(degrees))
+        turn = np.array([[cos, -sin], [sin, cos]])
+        middle = np.divide(example.size, 2)
+        low, high = example.boxes[:, :2], example.boxes[:, 2:]
+        centres = ((low + high) / 2 - middle) @ turn + middle
+        radii = np.sqrt(np.square((high - low) / 2) @ np.square(turn))
+        boxes, visible, mostly_cut = cut_boxes(np.hstack([centres - radii, centres + radii]), example.size)
+        image = example.image.rotate(degrees, Image.Resampling.BILINEAR, fillcolor=self.padding)
+        ignored = example.ignored | mostly_cut
+        return Example(image, example.size, boxes[visible], example.labels[visible], ignored[visible])
 
 
 def cut_boxes(whole: NDArray[Any], size: ArrayLike) -> tuple[Floats, Bools, Bools]:

@@ -70,10 +70,12 @@ class Validator:
 
     def is_due(self, hurried: bool) -> bool:
         """`hurried`: the last validation is near."""
-        if self.earlier.trained is None:
+        image_cost = self.run.setup.plan.image_cost
+        if self.earlier.trained is None and image_cost == 1:  # a run that is short of time does without
             return True
         cost = self._image_cost * len(self.samples) + _FIXED_COST * self.group.world_size
-        return not hurried and self._images_trained() - self.earlier.trained >= _TRAINED_PER_VALIDATED * cost
+        trained = image_cost * (self._images_trained() - (self.earlier.trained or 0))
+        return not hurried and trained >= _TRAINED_PER_VALIDATED * cost
 
     def validate(self) -> Row:
         """Saves the model if it is the best so far. Returns the row's `columns`."""

@@ -4,6 +4,7 @@ from dataclasses import Field, fields, is_dataclass
 from typing import Any, TypeVar, get_origin, get_type_hints
 
 Stored = TypeVar("Stored")
+NOT_STORED = {"key": ""}  # for the `metadata` of a field that has a default
 
 
 def stored_as(key: str) -> dict[str, str]:
@@ -13,7 +14,7 @@ def stored_as(key: str) -> dict[str, str]:
 
 def to_stored(instance: Any) -> dict[str, Any]:
     content = {}
-    for entry in fields(instance):
+    for entry in filter(_key, fields(instance)):
         value = getattr(instance, entry.name)
         content[_key(entry)] = to_stored(value) if is_dataclass(value) else value
     return content

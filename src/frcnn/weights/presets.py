@@ -20,6 +20,7 @@ class Recipe:
     lr: float
     backbone_lr_share: float | None = None  # None: by whether the backbone has batch norm
     weight_decay: float = 0.05
+    beta2: float = 0.999  # AdamW's
     # Shares of the run at which the learning rate falls tenfold. None: a cosine.
     lr_drops: tuple[float, ...] | None = field(default=None, metadata=stored_as("rate_drops"))
     frozen_stride: int = 0  # pretrained layers up to this stride do not train
@@ -89,18 +90,30 @@ _RESNET50_FPN = Preset(
     ),
 )
 
-PRESETS = {
-    "small": Preset(
-        spec=ModelSpec(backbone="resnet18.tv_in1k", channels=96, head_width=512, proposals=300, vote_iou=0.6),
-        recipe=Recipe(loss=LossConfig(), batch=4, steps=2000, lr=1e-3, frozen_stride=4),
-        image_sizes=(320, 512),
-        object_side=24,
+_SMALL = Preset(
+    spec=ModelSpec(
+        backbone="convnext_pico.d1_in1k",
+        channels=96,
+        head_width=512,
+        head_passes=2,
+        proposals=300,
+        vote_iou=0.6,
     ),
+    recipe=Recipe(
+        loss=LossConfig(jittered_rois=64), batch=4, steps=2000, lr=1e-3, beta2=0.95, frozen_stride=4
+    ),
+    image_sizes=(320, 512),
+    object_side=24,
+)
+
+PRESETS = {
+    "small": _SMALL,
+    "medium": replace(_SMALL, spec=replace(_SMALL.spec, foundation="vit_small_patch14_dinov2.lvd142m")),
     "base": Preset(
-        spec=ModelSpec(
-            backbone="convnext_tiny.in12k_ft_in1k", channels=192, head_width=1024, proposals=500, vote_iou=0.6
+        spec=replace(
+            _SMALL.spec, backbone="convnext_tiny.in12k_ft_in1k", channels=192, head_width=1024, proposals=500
         ),
-        recipe=Recipe(loss=LossConfig(rois=256), batch=8, steps=3000, lr=5e-4),
+        recipe=Recipe(loss=LossConfig(rois=256, jittered_rois=128), batch=8, steps=3000, lr=5e-4, beta2=0.95),
         image_sizes=(512, 1024),
         object_side=32,
     ),

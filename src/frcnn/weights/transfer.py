@@ -25,7 +25,10 @@ def preset_spec(name: str, weights: str | None = None) -> ModelSpec:
         )
     mean = list(published.mean)
     std = list(published.std)
-    return replace(spec, preset=name, backbone=architecture, pixel_mean=mean, pixel_std=std)
+    foundation = spec.foundation and spec.foundation.partition(".")[0]
+    return replace(
+        spec, preset=name, backbone=architecture, foundation=foundation, pixel_mean=mean, pixel_std=std
+    )
 
 
 def layers_of(module: nn.Module) -> list[nn.Module]:
