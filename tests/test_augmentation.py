@@ -113,7 +113,9 @@ def test_a_run_with_a_transform_is_resumed_only_with_one(few, tmp_path):
 def test_patience_ends_a_run_whose_score_has_stopped_rising(few, trained, tmp_path, monkeypatch):
     aps = iter([0.2, 0.3, 0.25, 0.3, 0.1, 0.9])
     monkeypatch.setattr("frcnn.training.validation.Validator.is_due", lambda *_, **__: True)
-    monkeypatch.setattr("frcnn.training.validation.Validator.validate", lambda self: dict.fromkeys(self.columns, next(aps)))
+    monkeypatch.setattr(
+        "frcnn.training.validation.Validator.validate", lambda self: dict.fromkeys(self.columns, next(aps))
+    )
     monkeypatch.setattr("frcnn.training.validation.Validator.best", lambda self: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         Detector(trained.model, "cpu").train(few, out=tmp_path, epochs=9, patience=2, batch=24)

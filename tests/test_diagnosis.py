@@ -68,7 +68,8 @@ def test_one_object_of_class_a(detections, candidates, misses, false_positives):
 
 
 def test_of_two_overlapping_objects_nms_loses_one():
-    evaluation = evaluate([sample([BOX, SHIFTED])], CLASSES, [result([(BOX, 0, 0.9)], [(SHIFTED, 0, 0.8)])])
+    beside = [25, 0, 125, 100]
+    evaluation = evaluate([sample([BOX, beside])], CLASSES, [result([(BOX, 0, 0.9)], [(beside, 0, 0.8)])])
     assert diagnose(evaluation, 0.5).misses[Miss.NMS].tolist() == [False, True]
 
 

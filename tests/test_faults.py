@@ -159,7 +159,7 @@ def test_a_failed_download_names_the_ways_out(cli, few, monkeypatch):
     done = cli("train", few, "--device", "cpu")
     assert done.status == 1
     assert all(
-        part in done.err for part in ("timm/resnet18.tv_in1k", "--backbone-weights", "--no-pretrained")
+        part in done.err for part in ("timm/convnext_pico.d1_in1k", "--backbone-weights", "--no-pretrained")
     )
 
 

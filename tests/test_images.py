@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw, ImageOps
 from frcnn.datasets.discovery import load_dataset
 from frcnn.images.decoding import load_fitted, load_image, read_header
 from frcnn.images.drawing import draw_boxes
+from frcnn.images.large_image import LargeImage
 
 
 def marked(path, orientation):
@@ -133,3 +134,12 @@ def test_a_pngs_exif_counts_when_it_follows_the_pixels(tmp_path):
     assert read_header(str(path))[:2] == expected.size == (50, 100)
     for source in (path, Image.open(path)):
         assert np.array_equal(load_image(source), expected)
+
+
+@pytest.mark.parametrize(("name", "corner"), [("a.png", 255), ("a.webp", 255), ("a.tif", 0)])
+def test_a_transparent_background_is_white(tmp_path, name, corner):
+    image = Image.new("RGBA", (20, 20))
+    image.paste((0, 0, 0, 255), (5, 5, 15, 15))
+    image.save(tmp_path / name, lossless=True)
+    for pixels in (load_image(tmp_path / name), LargeImage(tmp_path / name).region((0, 0, 20, 20), (20, 20))):
+        assert (pixels.getpixel((0, 0)), pixels.getpixel((10, 10))) == ((corner,) * 3, (0, 0, 0))

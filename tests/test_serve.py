@@ -14,6 +14,7 @@ import pytest
 import uvicorn
 from helpers import write
 from PIL import Image
+from playwright.sync_api import expect
 
 from frcnn import Detector
 from frcnn.config import ServeOptions, checked
@@ -24,10 +25,12 @@ NAMES = ["<img src=x onerror=alert(1)>", "猫", "a & b", "star"]
 
 
 @contextmanager
-def running(detector):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+def running(detector, port=0, **options):
+    with socket.create_server(("127.0.0.1", port)) as listener:
         config = uvicorn.Config(
-            app.create_app(detector._predictor, checked(ServeOptions, {})), log_level="critical"
+            app.create_app(detector._predictor, checked(ServeOptions, options)),
+            log_level="critical",
+            timeout_graceful_shutdown=1,
         )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],))
@@ -45,7 +48,7 @@ def running(detector):
 def detector(trained, tmp_path_factory):
     model = load_model(trained.model)
     path = tmp_path_factory.mktemp("served") / "m.safetensors"
-    save_model(model, path, replace(model.spec, classes=NAMES))
+    save_model(model, path, replace(model.spec, classes=NAMES, class_confidences={}))
     return Detector(path, "cpu", precision="float32")
 
 
@@ -85,6 +88,7 @@ def test_an_image_is_the_body_or_a_forms_file(client, detector, photos):
         "status": "ok",
         "classes": NAMES,
         "confidence": 0,
+        "thresholds": detector.thresholds,
         "waiting": 0,
     }
     assert (
@@ -158,13 +162,68 @@ def test_a_full_queue_answers_503_and_recovers(client, detector, photos, monkeyp
 def test_a_stalled_upload_gives_its_place_up(client, monkeypatch):
     monkeypatch.setattr(uploads, "_SECONDS_TO_UPLOAD", 0.1)
     with socket.create_connection(("127.0.0.1", client.base_url.port), timeout=10) as connection:
-        connection.sendall(b"POST /predict HTTP/1.1\r\nHost: a\r\nContent-Length: 99\r\n\r\nP6")
+        connection.sendall(b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\nP6")
         assert connection.recv(100).startswith(b"HTTP/1.1 408")
 
 
 def test_the_command_listens_on_loopback_and_explains_a_taken_port(cli, client, trained):
     done = cli("serve", trained.model, "--port", client.base_url.port)
     assert (done.status, "cannot listen on 127.0.0.1" in done.err) == (1, True)
+
+
+def test_other_sites_are_refused(client, detector):
+    def status(own, **headers):
+        return own.post("/predict", headers=headers).status_code
+
+    port = client.base_url.port
+    assert (
+        status(client, host=f"localhost:{port}", origin=f"http://localhost:{port}") == 400
+    )  # for its empty body
+    for headers in ({"host": "a.example"}, {"origin": "http://a.example"}, {"origin": "null"}, {"host": "["}):
+        assert status(client, **headers) == 403
+    with running(detector, allow_host="a.example") as proxied:
+        assert [status(proxied, host="a.example"), status(proxied, origin="https://a.example")] == [400, 400]
+    with running(detector, host="0.0.0.0") as public:  # the app alone: the listener stays on loopback
+        assert [status(public, host="a.example"), status(public, origin="http://a.example")] == [400, 403]
+
+
+def test_stopping_during_a_stalled_upload_prints_no_traceback(detector):
+    with socket.socket() as connection, running(detector) as client:
+        connection.connect(("127.0.0.1", client.base_url.port))
+        connection.sendall(b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\nP6")
+        while not client.get("/health").json()["waiting"]:
+            time.sleep(0.01)
+        twin = connection.dup()
+    with twin:
+        assert twin.recv(100).startswith(b"HTTP/1.1 503")
+
+
+def test_the_page_outlasts_a_restart_with_another_model(browser, detector, trained, photos):
+    page = browser.new_page(viewport={"width": 375, "height": 700})
+    posts = []
+    page.on("requestfinished", lambda request: request.method == "POST" and posts.append(request.url))
+    with running(detector) as client:
+        page.goto(str(client.base_url))
+        page.set_input_files("#files", photos[:1])
+        page.wait_for_selector("canvas:visible")
+    page.set_input_files("#files", photos[1:4])
+    page.wait_for_selector("#offline:visible")
+    with page.expect_download():
+        page.click(".picture:visible")
+    page.locator(".remove").first.click()
+
+    other = Detector(trained.model, "cpu")
+    with running(other, port=client.base_url.port):
+        page.wait_for_selector("#offline", state="hidden")
+        expect(page.locator("canvas:visible")).to_have_count(3, timeout=30_000)
+        assert [text.strip() for text in page.locator("#classes label").all_inner_texts()] == other.classes
+        assert (page.locator(".failed").count(), len(posts)) == (0, 4)
+        assert other.predict(photos[0]).names[0] in page.locator(".status").last.inner_text()
+        for box in page.locator("#classes input").all():
+            box.uncheck()
+        assert page.locator(".status").last.inner_text().endswith("hidden by your filters")
+        page.goto(f"{client.base_url}/docs")
+        assert "POST /predict" in page.inner_text("main")
 
 
 def test_the_page(browser, client, detector, photos, tmp_path):
@@ -210,6 +269,6 @@ def test_the_page(browser, client, detector, photos, tmp_path):
     fewer = shown()
     assert fewer[0] == [name for name in more[0] if name != more[0][0]]
     assert len({at_first[1], more[1], fewer[1]}) == 3
-    assert Image.open(saved(".picture")).size == (1280, 1024)
+    assert Image.open(saved(".picture")).size == (160, 128)
     assert faults == []
     assert all(url.removeprefix("blob:").startswith(str(client.base_url)) for url in requests)

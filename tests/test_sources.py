@@ -110,7 +110,7 @@ def test_a_camera_is_read_until_ctrl_c_and_its_video_is_whole(cli, trained, tmp_
     )
     read = video.read_camera
 
-    def interrupted(name):
+    def interrupted(name, stride):
         for _, frame in zip(range(6), read(name), strict=False):
             yield frame
         raise KeyboardInterrupt

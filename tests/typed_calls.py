@@ -23,7 +23,7 @@ def accepted(detector: Detector) -> nn.Module:
 def rejected(detector: Detector) -> None:
     detector.train("x", epoch="three")  # type: ignore[call-arg]
     detector.train("x", epochs="three")  # type: ignore[arg-type]
-    detector.val("x", conf=0.5)  # type: ignore[call-arg]
+    detector.val("x", epochs=5)  # type: ignore[call-arg]
     detector.predict("a.jpg", confidence=0.5)  # type: ignore[call-overload]
     detector.stream("a.mp4", iou=0.5)  # type: ignore[call-arg]
     detector.serve(port="80")  # type: ignore[arg-type]

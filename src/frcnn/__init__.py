@@ -9,9 +9,12 @@ from frcnn.utils.gc import gc_paused
 if TYPE_CHECKING:
     from frcnn.datasets.writing import convert
     from frcnn.detections import Detections
-    from frcnn.detector import Detector
-    from frcnn.inference.saving import save_labels
+    from frcnn.detector import Detector, compare
+    from frcnn.inference.counts_file import save_counts
+    from frcnn.inference.saving import save_crops, save_labels
+    from frcnn.inference.tracking import count_objects
     from frcnn.labelling.batch import LabellingBatch
+    from frcnn.metrics.comparison import Comparison
     from frcnn.metrics.results_file import score_results
     from frcnn.metrics.scores import Scores
     from frcnn.report.anchor_fit import anchors
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.4.0"
 __all__ = [
+    "Comparison",
     "Detections",
     "Detector",
     "FrcnnError",
@@ -29,14 +33,19 @@ __all__ = [
     "Scores",
     "anchors",
     "check",
+    "compare",
     "convert",
+    "count_objects",
     "import_model",
+    "save_counts",
+    "save_crops",
     "save_labels",
     "score_results",
 ]
 
 # Imported on first use: torch takes seconds to load, and `frcnn --help` does not need it.
 _HOMES = {
+    "Comparison": "frcnn.metrics.comparison",
     "Detections": "frcnn.detections",
     "Detector": "frcnn.detector",
     "LabellingBatch": "frcnn.labelling.batch",
@@ -44,8 +53,12 @@ _HOMES = {
     "Scores": "frcnn.metrics.scores",
     "anchors": "frcnn.report.anchor_fit",
     "check": "frcnn.report.check",
+    "compare": "frcnn.detector",
     "convert": "frcnn.datasets.writing",
+    "count_objects": "frcnn.inference.tracking",
     "import_model": "frcnn.weights.importing",
+    "save_counts": "frcnn.inference.counts_file",
+    "save_crops": "frcnn.inference.saving",
     "save_labels": "frcnn.inference.saving",
     "score_results": "frcnn.metrics.results_file",
 }

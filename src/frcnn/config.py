@@ -3,7 +3,8 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -17,6 +18,10 @@ Options = TypeVar("Options", bound=Mapping[str, Any])
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 Unlabelled = Literal["skip", "background"]
+Conf = str | float | Mapping[str, float]  # `0.4`, `a=0.1,b=0.6` or `0.4,a=0.1`
+Names = str | Sequence[str]  # `a,b`
+
+ALL_CLASSES = ""  # the key of a threshold without a name
 
 EXPORT_FORMATS = ("onnx", "openvino", "savedmodel")
 _UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1}
@@ -49,6 +54,36 @@ class Option:
     least: float = 0
     most: float = math.inf
     off: int | None = None  # a value outside those limits that is allowed
+    convert: Callable[[Any], Any] | None = None  # in place of the type, for a value with a syntax of its own
+
+
+def by_class(conf: Conf | None) -> dict[str, float]:
+    if conf is None:
+        return {}
+    pairs: list[tuple[Any, Any]] = list(conf.items()) if isinstance(conf, Mapping) else [(ALL_CLASSES, conf)]
+    if isinstance(conf, str):
+        with suppress(ValueError):
+            entries = (entry.rpartition("=") for entry in conf.split(","))
+            pairs = [(name.strip(), float(number)) for name, _, number in entries]
+    if len(dict(pairs)) < len(pairs):  # as a decimal comma gives
+        raise FrcnnError(f"conf {conf!r} gives a class two thresholds; write decimals with a point")
+    for name, value in pairs:
+        if not isinstance(name, str) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+            raise FrcnnError(f"conf must be a number from 0 to 1, or like cat=0.3,dog=0.6; not {conf!r}")
+    return {name: float(value) for name, value in pairs}
+
+
+def listed(names: Names | None) -> list[str]:
+    entries = names.split(",") if isinstance(names, str) else names
+    if entries is None:
+        return []
+    if (
+        not isinstance(entries, Sequence)
+        or not entries
+        or not all(isinstance(n, str) and n.strip() for n in entries)
+    ):
+        raise FrcnnError(f"classes must be names, such as cat,dog; not {names!r}")
+    return [name.strip() for name in entries]
 
 
 def _tile(default: str) -> Option:
@@ -100,6 +135,10 @@ class AugmentOptions(TypedDict, total=False):
 
 class TrainOptions(DataOptions, SizeOptions, AugmentOptions, total=False):
     out: Annotated[Path | str | None, Option("folder for the run (default: a new one under runs/)", "DIR")]
+    classes: Annotated[
+        Names | None,
+        Option("train only these: a,b. new=a+b merges two, and new=* all others", "NAMES", convert=listed),
+    ]
     val: Annotated[str | Path | None, Option("a separate validation set", "DATA")]
     epochs: Annotated[int | None, Option("passes over the images (default: by their number)", "N", least=1)]
     time: Annotated[str | float | None, Option("wall time for the whole run, such as 90s, 10m or 1h30m", "T")]
@@ -150,17 +189,41 @@ class ScoreOptions(DataOptions, total=False):
     ]
 
 
-class ValOptions(ScoreOptions, DetectOptions, total=False):
+class ThresholdOptions(TypedDict, total=False):
+    conf: Annotated[
+        Conf | None,
+        Option("lowest score to keep: 0.4, or cat=0.1,dog=0.6 (default: the model's)", "X", convert=by_class),
+    ]
+
+
+class ClassOptions(TypedDict, total=False):
+    classes: Annotated[Names | None, Option("only these classes: cat,dog", "NAMES", convert=listed)]
+
+
+class CompareOptions(ScoreOptions, ThresholdOptions, ClassOptions, DetectOptions, total=False):
+    recall: Annotated[
+        float | None, Option("find each class's threshold for this recall", "X", least=0.01, most=1)
+    ]
+    precision_at: Annotated[
+        float | None, Option("find each class's threshold for this precision", "X", least=0.01, most=1)
+    ]
+
+
+class ValOptions(CompareOptions, total=False):
+    save_model: Annotated[
+        Path | str | None, Option("write a copy of the model with these thresholds", "FILE")
+    ]
     out: Annotated[Path | str | None, Option("write a report here: scores, errors and their images", "DIR")]
     devkit: Annotated[Path | str | None, Option("also write the VOC devkit's comp4_det files here", "DIR")]
 
 
-class ThresholdOptions(TypedDict, total=False):
-    conf: Annotated[float | None, Option("lowest score to keep (default: the model's)", "X", most=1)]
-
-
-class PredictOptions(ThresholdOptions, DetectOptions, total=False):
+class ImageOptions(ThresholdOptions, ClassOptions, DetectOptions, total=False):
     pass
+
+
+class PredictOptions(ImageOptions, total=False):
+    track: Annotated[bool, Option("give each object of a video an id, and count objects", default=False)]
+    stride: Annotated[int, Option("take every Nth frame of a video (default: 1)", "N", default=1, least=1)]
 
 
 class LabelOptions(ThresholdOptions, total=False):
@@ -170,11 +233,12 @@ class LabelOptions(ThresholdOptions, total=False):
     ]
 
 
-class ServeOptions(PredictOptions, total=False):
+class ServeOptions(ImageOptions, total=False):
     port: Annotated[int, Option("0 takes any free one (default: 8000)", "N", default=8000, most=65535)]
     host: Annotated[
         str, Option("0.0.0.0 lets other machines in (default: 127.0.0.1)", "ADDRESS", default="127.0.0.1")
     ]
+    allow_host: Annotated[str | None, Option("other host names to answer, as behind a proxy: a,b", "NAMES")]
 
 
 class ExportOptions(ThresholdOptions, total=False):
@@ -227,10 +291,14 @@ def checked(options: type[Options], keywords: Mapping[str, Any]) -> Options:
         seconds(values["time"])
     if values.get("backbone_weights") and not values["pretrained"]:
         raise FrcnnError("backbone_weights needs pretrained, which is turned off")
+    if values.get("recall") and values.get("precision_at"):
+        raise FrcnnError("give recall or precision_at, and not both: one decides the other")
     return cast(Options, values)
 
 
 def _converted(name: str, value: Any, kind: type, option: Option) -> Any:
+    if option.convert:
+        return option.convert(value)
     if allowed := choices(kind):
         if value not in allowed:
             raise FrcnnError(f"{name} must be {' or '.join(allowed)}, not {value!r}")

@@ -17,6 +17,7 @@ from frcnn.images.sizes import PADDING_GREY, fitted_size
 from frcnn.utils.arrays import Floats, Ints
 from frcnn.utils.extras import needing
 
+NO_ID = -1
 _NOTEBOOK_SIDE = 1024
 
 
@@ -53,6 +54,7 @@ class Detections:
     frame: int | None = None
     time: float | None = None
     picture: Image.Image | None = field(default=None, repr=False)
+    ids: Ints | None = None  # [N], with `track`. NO_ID for an object that was seen in one frame only
     # An array or a PIL image, for a notebook. Weak, or a list of results would keep every image alive.
     _in_memory: "weakref.ref[Any] | None" = field(default=None, repr=False)
     _pixel_range: PixelRange | None = field(default=None, repr=False)  # the model's
@@ -69,7 +71,14 @@ class Detections:
         if isinstance(index, bool | np.bool_):
             raise FrcnnError(f"index detections with a mask that has a value for each, and not with {index}")
         rows = np.atleast_1d(np.arange(len(self))[index])
-        return replace(self, boxes=self.boxes[rows], scores=self.scores[rows], labels=self.labels[rows])
+        ids = None if self.ids is None else self.ids[rows]
+        return replace(
+            self, boxes=self.boxes[rows], scores=self.scores[rows], labels=self.labels[rows], ids=ids
+        )
+
+    def above(self, thresholds: Floats) -> "Detections":
+        """Those that reach their class's threshold [K]."""
+        return self[self.scores >= thresholds[self.labels]]
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_in_memory": None}
@@ -80,6 +89,8 @@ class Detections:
         scores = self.scores.astype(float).round(5).tolist()
         rows = zip(boxes, self.names, scores, strict=True)
         detections = [{"box": box, "label": name, "score": score} for box, name, score in rows]
+        for entry, number in zip(detections, [] if self.ids is None else self.ids.tolist(), strict=False):
+            entry["id"] = None if number == NO_ID else number
         moment = {key: round(value, 4) for key, value in self._moment().items()}
         return {
             "image": self.image,
@@ -96,8 +107,9 @@ class Detections:
 
         corners = dict(zip(("x1", "y1", "x2", "y2"), self.boxes.T, strict=True))
         names = pandas.Series(list(self.names), dtype=str)
+        ids = {} if self.ids is None else {"id": self.ids}
         return pandas.DataFrame(
-            {"image": self.image, **self._moment(), **corners, "label": names, "score": self.scores}
+            {"image": self.image, **self._moment(), **corners, "label": names, "score": self.scores, **ids}
         )
 
     def to_supervision(self) -> Any:
@@ -109,17 +121,27 @@ class Detections:
             self.boxes.copy(),
             confidence=self.scores.copy(),
             class_id=self.labels.copy(),
+            tracker_id=None if self.ids is None else self.ids.copy(),
             data={"class_name": np.array(self.names, str)},
         )
 
     def draw(self, image: ImageLike | None = None) -> Image.Image:
         """A copy of the image with boxes, names and scores. Pass `image` unless it came from a file."""
+        return self._drawn_on(self._loaded(image), scale=1)
+
+    def crops(self, image: ImageLike | None = None) -> list[Image.Image]:
+        """Each object, cut out of the image. Pass `image` as for `draw`."""
+        whole = self._loaded(image) if len(self) else None
+        corners = np.hstack([np.floor(self.boxes[:, :2]), np.ceil(self.boxes[:, 2:])]).astype(int).tolist()
+        return [whole.crop(tuple(box)) for box in corners if whole]
+
+    def _loaded(self, image: ImageLike | None) -> Image.Image:
         source = self._own_image() if image is None else image
         if source is None:
             raise FrcnnError(
                 "these detections came neither from an image file nor from stream(): pass the image to draw()"
             )
-        return self._drawn_on(load_image(source, self._pixel_range), scale=1)
+        return load_image(source, self._pixel_range)
 
     def _repr_jpeg_(self) -> bytes:
         """What a notebook shows. If the image is gone, the boxes are drawn on grey."""
@@ -145,4 +167,28 @@ class Detections:
 
     def _drawn_on(self, image: Image.Image, scale: float) -> Image.Image:
         captions = [f"{name} {score:.2f}" for name, score in zip(self.names, self.scores, strict=True)]
-        return draw_boxes(image, self.boxes * scale, self.labels, captions)
+        brief = None
+        if self.ids is not None:
+            brief = ["" if number == NO_ID else f"#{number}" for number in self.ids]
+            captions = [f"{mark} {caption}" for mark, caption in zip(brief, captions, strict=True)]
+        return draw_boxes(image, self.boxes * scale, self.labels, captions, brief, self.classes)
+
+
+class SourceKey:
+    """Numbers the sources of a stream of results, for `groupby`. A video's frames share a number."""
+
+    def __init__(self, joins_stills: bool = False) -> None:
+        """With `joins_stills`, images that follow each other are one source too."""
+        self._joins_stills = joins_stills
+        self._last: Detections | None = None
+        self._number = 0
+
+    def __call__(self, found: Detections) -> int:
+        last = self._last
+        if last is None or last.frame is None or found.frame is None:
+            goes_on = self._joins_stills and last is not None and last.frame is found.frame
+        else:
+            goes_on = found.image == last.image and found.frame > last.frame
+        self._last = found
+        self._number += not goes_on
+        return self._number

@@ -12,7 +12,9 @@ from typing import IO, TYPE_CHECKING, Any, Literal, Unpack, overload
 from numpy.typing import NDArray
 from PIL import Image
 
+from frcnn import scoring
 from frcnn.config import (
+    CompareOptions,
     ExportOptions,
     LabelOptions,
     PredictOptions,
@@ -20,6 +22,7 @@ from frcnn.config import (
     TrainOptions,
     ValOptions,
     checked,
+    listed,
     lists_options,
 )
 from frcnn.datasets.dataset import Dataset
@@ -27,18 +30,20 @@ from frcnn.datasets.discovery import load_dataset
 from frcnn.detections import Detections
 from frcnn.errors import FrcnnError, did_you_mean
 from frcnn.images.decoding import ImageLike, TensorLike
-from frcnn.inference import sources, video
+from frcnn.inference import sources, tracking
 from frcnn.inference.exported import ExportedPredictor
 from frcnn.inference.runtimes import find_export, open_runtime
 from frcnn.inference.streaming import Streamer
 from frcnn.labelling.batch import LabellingBatch, write_batch
+from frcnn.metrics.comparison import Comparison
 from frcnn.metrics.devkit import devkit_files, write_devkit
-from frcnn.metrics.evaluation import Evaluation, evaluate
-from frcnn.metrics.scores import Scores, score
+from frcnn.metrics.evaluation import Evaluation
+from frcnn.metrics.scores import Scores
 from frcnn.model.spec import ModelSpec
+from frcnn.model.thresholds import thresholds_for
 from frcnn.runtime.distributed import SINGLE_PROCESS, ProcessGroup, device_names
 from frcnn.runtime.launch import launch
-from frcnn.training import held_out, run_folder
+from frcnn.training import run_folder
 from frcnn.training.run_config import RunConfig
 from frcnn.training.run_folder import Run
 from frcnn.training.state import EpochCallback
@@ -46,7 +51,7 @@ from frcnn.training.user_transform import UserFunction, require_usable
 from frcnn.utils.console import log
 from frcnn.utils.extras import needing
 from frcnn.utils.gc import gc_paused
-from frcnn.utils.outputs import output_folder
+from frcnn.utils.outputs import output_folder, require_new
 from frcnn.utils.provenance import call_text, environment, typed_command
 from frcnn.weights.presets import PRESETS, default_preset
 
@@ -114,8 +119,14 @@ class Detector:
 
     @property
     def confidence(self) -> float:
-        """The lowest score that `predict` keeps by default."""
+        """The threshold of a class that has none of its own."""
         return self._spec.confidence
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """For each class, the lowest score that `predict` keeps by default."""
+        spec = self._spec
+        return {name: spec.class_confidences.get(name, spec.confidence) for name in spec.classes}
 
     @property
     def model(self) -> "FasterRcnn":
@@ -179,7 +190,9 @@ class Detector:
 
         def write_report(folder: Path, dataset: Dataset, best: "Validation") -> Path:
             self._load(folder / run_folder.MODEL)
-            return self._write_report(folder, best.evaluation, best.scores, dataset, config.command)
+            return self._write_report(
+                folder, best.evaluation, best.scores, dataset, config.command, self._spec
+            )
 
         with launch(config.device, partial(trainer.train_as_worker, config)) as group:
             if group.is_main:
@@ -201,23 +214,31 @@ class Detector:
         group = self.process_group
         if chosen["out"]:
             self._in_torch("a report")
-        dataset = self._in_own_classes(load_dataset(data, unlabelled=chosen["unlabelled"]))
-        model_folder = self.path.parent if self.path else None
-        split, samples = held_out.split_to_score(dataset, chosen["split"], self._spec, model_folder)
+        copy = Path(chosen["save_model"]).expanduser() if chosen["save_model"] and group.is_main else None
+        if copy:
+            self._in_torch("saving the thresholds")
+            require_new(copy)
+        dataset = load_dataset(data, unlabelled=chosen["unlabelled"])
+        selection = scoring.select(dataset, self._spec, self.path, chosen["split"])
         # A place that cannot be written is refused before the work.
         devkit = chosen["devkit"] if group.is_main else None
-        paths = devkit_files(Path(devkit), split, dataset.classes) if devkit else None
+        classes = listed(chosen["classes"]) or selection.dataset.classes
+        paths = devkit_files(Path(devkit), selection.split, classes) if devkit else None
         folder = output_folder(chosen["out"], "val") if chosen["out"] and group.is_main else None
 
-        results = self._predictor.for_scoring(samples, chosen, group, traced=bool(chosen["out"]))
-        evaluation = evaluate(samples, dataset.classes, results) if folder else None
-        found = evaluation.found if evaluation else [detections for detections, _ in results]
-        scores = score(samples, found, dataset.classes, split, chosen["iou"])
+        scores, spec, _, found, evaluation = scoring.score_model(self._predictor, selection, chosen, group)
         if paths:
             write_devkit(paths, found)
+        if copy:
+            from frcnn.weights.model_file import save_model
+
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            save_model(self._in_torch("saving the thresholds"), copy, spec)
+            log.info(f"The model with these thresholds is {copy}")
         if folder and evaluation:
             command = self._command("val", data, options)
-            report = self._write_report(folder, evaluation, scores, dataset, command, chosen["tile"])
+            spec = spec if chosen["tile"] is None else replace(spec, tile=chosen["tile"] or None)
+            report = self._write_report(folder, evaluation, scores, selection.dataset, command, spec)
             log.info(f"The report is {report}")
         return scores
 
@@ -241,8 +262,8 @@ class Detector:
             found = detector.predict("photo.jpg", conf=0.3)
             print(found.boxes, found.names, found.scores)
         """
-        if sources.is_camera(source):
-            raise FrcnnError("a camera never ends, so use stream()")
+        if sources.is_live(source):
+            raise FrcnnError("a camera or a stream may never end, so use stream()")
         results = [replace(found, picture=None) for found in self.stream(source, **options)]
         if not sources.is_one_image(source):
             return results
@@ -260,7 +281,7 @@ class Detector:
         """Like `predict`, one result at a time.
 
         Args:
-            source: As for `predict`, or any iterable of images, or `camera`.
+            source: As for `predict`, or any iterable of images, `camera`, or an RTSP or HTTP address.
             on_error: Gets the error of an unreadable image, which is then skipped.
 
         Example:
@@ -268,19 +289,27 @@ class Detector:
                 print(found.time, found.names)
         """
         chosen = checked(PredictOptions, options)
-        conf = self.confidence if chosen["conf"] is None else chosen["conf"]
         predictor = self._predictor
+        thresholds = thresholds_for(predictor.spec, chosen["conf"], chosen["classes"])
+        least = thresholds
+        if chosen["track"]:
+            tracking.library()
+            least = thresholds * tracking.FAINT_SHARE
 
         def results() -> Iterator[Detections]:
-            for is_live, own in groupby(sources.expand(sources.as_list(source)), sources.is_camera):
+            for is_live, own in groupby(sources.expand(sources.as_list(source)), sources.is_live):
                 if not is_live:
-                    items = sources.with_frames(own)
-                    yield from predictor.stream(items, conf, chosen, on_error, self.process_group)
+                    items = sources.with_frames(own, chosen["stride"])
+                    yield from predictor.stream(items, least, chosen, on_error, self.process_group)
                     continue
-                for frame in (frame for camera in own for frame in video.read_camera(str(camera))):
-                    yield from predictor.stream([frame], conf, chosen, on_error)  # a batch would make it wait
+                for frame in (
+                    frame for live in own for frame in sources.live_frames(str(live), chosen["stride"])
+                ):
+                    yield from predictor.stream(
+                        [frame], least, chosen, on_error
+                    )  # a batch would make it wait
 
-        return results()
+        return tracking.tracked(results(), thresholds) if chosen["track"] else results()
 
     @lists_options(LabelOptions)
     def label(
@@ -370,16 +399,15 @@ class Detector:
         scores: Scores,
         dataset: Dataset,
         command: str,
-        tile: int | None = None,
+        spec: ModelSpec,
     ) -> Path:
         with gc_paused():
             from frcnn.report.page import write_report
             from frcnn.report.report_data import ReportData, find_run
 
         origin = {"command": command, **environment(self._hardware.device, self._hardware.precision)}
-        spec = self._spec if tile is None else replace(self._spec, tile=tile or None)
         return write_report(
-            folder, ReportData(evaluation, scores, dataset, spec, origin, find_run(self.path))
+            folder, ReportData(evaluation, scores, dataset, spec, origin, find_run(self.path), self.path)
         )
 
     def _load(self, path: Path) -> None:
@@ -445,18 +473,26 @@ class Detector:
             self._torch_predictor = Predictor(model, self._hardware.dtype)
         return self._torch_predictor
 
-    def _in_own_classes(self, dataset: Dataset) -> Dataset:
-        """The dataset with the model's classes first, and in their order."""
-        known = self.classes
-        if not self._spec.head_width:
-            if len(dataset.classes) > 1:
-                log.warning("This model finds objects without naming them, so all classes are scored as one")
-            return dataset.as_one_class(known[0])
-        unknown = [name for name in dataset.classes if name not in known]
-        if len(unknown) == len(dataset.classes):
-            raise FrcnnError(
-                f"{dataset.source}: none of its classes {unknown[:5]} is among the model's {known[:5]}"
-            )
-        if unknown:
-            log.warning(f"The model does not know {', '.join(unknown)}, so their objects count as missed")
-        return dataset.with_classes(known + unknown)
+
+@lists_options(CompareOptions)
+def compare(
+    models: Sequence[Detector | str | Path], data: str | Path, **options: Unpack[CompareOptions]
+) -> Comparison:
+    """Scores several models on the same images, and says whether their differences are more than chance.
+
+    Args:
+        models: Detectors, or what `Detector` takes.
+        data: A dataset. Unless `split` is given, images that any of the models was trained on are left out.
+
+    Example:
+        print(frcnn.compare(["runs/old", "runs/new"], "my-data"))
+    """
+    chosen = checked(ValOptions, checked(CompareOptions, options))
+    if isinstance(models, str | Path) or len(models) < 2:
+        raise FrcnnError("a comparison needs a list of two models or more")
+    detectors = [own if isinstance(own, Detector) else Detector(own) for own in models]
+    dataset = load_dataset(data, unlabelled=chosen["unlabelled"])
+    selections = [scoring.select(dataset, own._spec, own.path, chosen["split"]) for own in detectors]
+    names = [own._name for own in detectors]
+    predictors = [own._predictor for own in detectors]
+    return scoring.compare_models(names, predictors, selections, chosen, detectors[0].process_group)

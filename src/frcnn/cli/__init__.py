@@ -72,4 +72,6 @@ def _parse(words: list[str]) -> Namespace:
             command.examples = module.EXAMPLES
             module.add_arguments(command)
             command.refuse_unknown_options(words[1:])
+            if name == "val":  # or an option between MODEL and DATA would end its list of models
+                return command.parse_intermixed_args(words[1:], Namespace(command=name))
     return parser.parse_args(words)

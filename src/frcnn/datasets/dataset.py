@@ -87,6 +87,7 @@ class Dataset:
     splits: dict[str, list[Sample]]  # keys from SPLITS, in that order; none is empty
     problems: list[Problem] = field(default_factory=list)
     unlabelled: list[str] = field(default_factory=list)  # images that no label file speaks of
+    roots: list[str] = field(default_factory=list)  # the folder of each set that it joins
 
     def require_usable(self) -> None:
         fatal = [problem for problem in self.problems if problem.fatal]

@@ -152,7 +152,7 @@ def _read_files(source: Source, unlabelled: Unlabelled | None, borrowed: list[st
     spoken_of = labels.images() | layout.index.contested
     own = [] if layout.partial and borrowed else layout.images + layout.unlisted
     left = [image for image in own if image not in spoken_of]
-    return Dataset(source.name, labels.format.name, classes, splits, problems, left)
+    return Dataset(source.name, labels.format.name, classes, splits, problems, left, [layout.root])
 
 
 def _where_images_might_be(others: list[str]) -> str:

@@ -46,7 +46,8 @@ def join(source: str, parts: list[Dataset], merge_copies: bool = True) -> Datase
 
     formats = "+".join(dict.fromkeys(name for part in parts for name in part.format.split("+")))
     kept = {name: _without_pending(list(samples.values())) for name, samples in splits.items() if samples}
-    return Dataset(source, formats, classes, kept, problems)
+    roots = list(dict.fromkeys(root for part in parts for root in part.roots))
+    return Dataset(source, formats, classes, kept, problems, roots=roots)
 
 
 def with_validation(dataset: Dataset, other: Dataset) -> Dataset:

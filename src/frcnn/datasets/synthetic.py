@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
+from frcnn.utils.arrays import Doubles
+
 # Each outline as its corners' distances from the centre, at even angles.
 _OUTLINES = {"circle": [1.0] * 48, "square": [1.0] * 4, "triangle": [1.0] * 3, "star": [1.0, 0.45] * 5}
 
@@ -29,7 +31,7 @@ def _scene(size: tuple[int, int], rng: np.random.Generator) -> tuple[Image.Image
     ground = Image.fromarray(rng.integers(20, 110, (6, 8, 3), dtype=np.uint8))
     image = ground.resize(size, Image.Resampling.BICUBIC)
     pen = ImageDraw.Draw(image)
-    placed: list[tuple[np.ndarray, float]] = []
+    placed: list[tuple[Doubles, float]] = []
     rows = []
     for _ in range(rng.integers(3, 10)):
         radius = min(size) * rng.uniform(0.08, 0.2)

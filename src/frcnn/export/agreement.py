@@ -40,7 +40,7 @@ class Agreement(NamedTuple):
 def compare(
     original: Detect, exported: Detect, images: Mapping[str, Pixels], confidence: float, tolerance: Tolerance
 ) -> Agreement:
-    overlaps = [np.zeros(0, np.float32)]
+    overlaps: list[Floats] = [np.zeros(0, np.float32)]
     faults = []
     for name, pixels in images.items():
         ours, theirs = original(pixels, 0), exported(pixels, 0)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,6 +19,7 @@ from frcnn.export.savedmodel_process import convert, load_savedmodel
 from frcnn.inference.predictor import Predictor
 from frcnn.inference.runtimes import OPENVINO_FILE, OnnxRuntime, OpenVino
 from frcnn.model.faster_rcnn import FasterRcnn
+from frcnn.model.thresholds import with_conf
 from frcnn.utils.arrays import Pixels
 from frcnn.utils.console import log
 from frcnn.utils.extras import needing
@@ -42,8 +43,7 @@ def export(model: FasterRcnn, source: Path | None, to: str, out: Path, options: 
     _check_request(model, to, out, options)
     model = deepcopy(model).cpu()
     original = Predictor(model, torch.float32)
-    if options["conf"] is not None:
-        model.spec = replace(model.spec, confidence=options["conf"])
+    model.spec = with_conf(model.spec, options["conf"])
     samples = find_samples(options["samples"], source)
     images = images_to_check(samples, model.spec)
 

@@ -17,9 +17,11 @@ class _OneImage(nn.Module):
     def __init__(self, model: FasterRcnn) -> None:
         super().__init__()
         self.model = model
+        self.thresholds = nn.Buffer(torch.from_numpy(model.spec.thresholds_of(model.spec.classes)))
 
     def forward(self, pixels: Tensor, size: Tensor, min_score: Tensor) -> list[Tensor]:
         """float32 [H, W, 3], [2] and [] -> boxes [D, 4], scores, labels and valid [D]."""
+        min_score = torch.where(min_score < 0, self.thresholds, min_score)
         return [part[0] for part in self.model(pixels[None], size[None], min_score)[:4]]
 
 

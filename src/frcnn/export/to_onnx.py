@@ -18,7 +18,13 @@ _IR_VERSION = 8  # the oldest that has these operators, for older runtimes
 
 
 def description(spec: ModelSpec) -> dict[str, str]:
-    return {**describe(spec), "classes": json.dumps(spec.classes), "confidence": str(spec.confidence)}
+    thresholds = spec.thresholds_of(spec.classes).astype(float).round(4).tolist()
+    own = {
+        "classes": json.dumps(spec.classes),
+        "confidence": str(spec.confidence),
+        "thresholds": json.dumps(thresholds),
+    }
+    return describe(spec) | own
 
 
 def framed(network: Any, spec: ModelSpec) -> Any:
@@ -30,7 +36,7 @@ def framed(network: Any, spec: ModelSpec) -> Any:
     optimizer.optimize(model)
     threshold = model.graph.inputs.pop()
     threshold.name = MIN_SCORE
-    threshold.const_value = ir.tensor(np.float32(spec.confidence))
+    threshold.const_value = ir.tensor(np.float32(spec.default_min_score))
     model.graph.register_initializer(threshold)
     model.graph.name = "frcnn"
     model.ir_version = _IR_VERSION

@@ -30,6 +30,7 @@ def write_savedmodel(model: FasterRcnn, folder: Path) -> None:
     module.weights = [tf.Variable(weight, trainable=False) for weight in weights]
     module.classes = tf.Variable(spec.classes, trainable=False)
     module.confidence = tf.Variable(spec.confidence, trainable=False, dtype=tf.float32)
+    module.thresholds = tf.Variable(spec.thresholds_of(spec.classes), trainable=False)
 
     pixel_range = spec.resize_rule.pixel_range
 
@@ -42,7 +43,7 @@ def write_savedmodel(model: FasterRcnn, folder: Path) -> None:
         margins = [[0, -size[0] % COARSEST_STRIDE], [0, -size[1] % COARSEST_STRIDE], [0, 0]]
         pixels = tf.pad(_resized(spec, image, size) - fill, margins) + fill
         width_and_height = tf.cast(size[::-1], tf.float32)
-        least = module.confidence if min_score is None else min_score
+        least = tf.constant(spec.default_min_score, tf.float32) if min_score is None else min_score
         *results, valid = network(list(module.weights), pixels, width_and_height, least)
         boxes, scores, labels = (tf.boolean_mask(part, valid) for part in results)
         boxes *= tf.tile(tf.cast(sides[::-1], tf.float32) / width_and_height, [2])

@@ -23,6 +23,9 @@ MOST_PIXELS = 500_000_000
 UNSUPPORTED_SUFFIXES = frozenset(
     f".{suffix}" for suffix in "arw cr2 cr3 czi dcm dng exr fits jxl lif nd2 nef orf psd raf rw2 tga".split()
 )
+# In these, alpha is transparency. In a TIFF or an array it is often a fourth band.
+_WEB_FORMATS = ("AVIF", "GIF", "PNG", "WEBP")
+_SEE_THROUGH = "frcnn_see_through"  # in an image's `info`, which its crops inherit
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
 _END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 
@@ -149,7 +152,9 @@ def opened(source: ImageLike, pixel_range: PixelRange | None = None) -> Iterator
 
 
 def as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode == "P":  # straight to RGB, a palette with transparency would warn
+    if image.info.get(_SEE_THROUGH):
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    elif image.mode == "P":  # straight to RGB, a palette with transparency would warn
         image = image.convert("RGBA")
     return image if image.mode == "RGB" else image.convert("RGB")
 
@@ -214,6 +219,8 @@ def _require_modest(size: tuple[int, int]) -> None:
 
 def _shallow(image: Image.Image, pixel_range: PixelRange | None) -> Image.Image:
     if not image.mode.startswith(("I", "F")):
+        if image.format in _WEB_FORMATS and image.has_transparency_data:
+            image.info[_SEE_THROUGH] = True
         return image
     return _from_values(np.asarray(image), orientation_of(image), pixel_range)
 

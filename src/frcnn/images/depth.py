@@ -45,7 +45,7 @@ class PixelRange(NamedTuple):
 def extremes(values: NDArray[Any]) -> PixelRange:
     """The lowest and the highest value, but for outliers."""
     stride = max(1, int((values.size / _MOST_MEASURED) ** 0.5))
-    measured = values[::stride, ::stride].astype(np.float64).ravel()
+    measured: NDArray[np.float64] = values[::stride, ::stride].astype(np.float64).ravel()
     measured = measured[np.abs(measured) < 1e30]  # without NaN, infinity and the marks for missing data
     if not measured.size:
         return PixelRange(0, 0)

@@ -3,7 +3,7 @@
 import colorsys
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +17,10 @@ from frcnn.utils.console import log
 _OWN_FONT = str(Path(__file__).parent / "fonts" / "wqy-microhei.ttc")
 # For other scripts. Pillow looks for these among the fonts of Linux, Windows and macOS.
 _SYSTEM_FONTS = ("DejaVuSans.ttf", "FreeSerif.ttf", "tahoma.ttf", "Nirmala.ttf", "Arial Unicode.ttf")
+
+_LINE_HEIGHT = 1.3
+_MOST_COVERED = 0.3  # of an object or a caption, by a caption
+_MOST_IN_THE_KEY = 12
 
 _font = cache(ImageFont.truetype)
 
@@ -38,30 +42,87 @@ def class_colour(label: int) -> Colour:
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
-def draw_boxes(image: Image.Image, boxes: Floats, labels: Ints, captions: Sequence[str]) -> Image.Image:
-    """Draws on `image` itself, and returns it. Earlier captions lie on top."""
-    marks = map(Mark, boxes.tolist(), map(class_colour, labels.tolist()), captions)
+def draw_boxes(
+    image: Image.Image,
+    boxes: Floats,
+    labels: Ints,
+    captions: Sequence[str],
+    brief: Sequence[str] | None = None,
+    classes: Sequence[str] = (),
+) -> Image.Image:
+    """Draws on `image` itself, and returns it.
+
+    A caption that would bury an object or an earlier caption gives way to its `brief` form, or to nothing.
+    A key then names the colours of the `classes`.
+    """
     # Text follows the image's size, but not so far that it buries small objects.
     object_side = float(np.median((boxes[:, 2:] - boxes[:, :2]).max(1))) if len(boxes) else 0
-    text_size = max(11, min(max(image.size) / 52, max(object_side / 3, 28)))
-    return draw_marks(image, list(marks), round(text_size))
+    text_size = round(max(11, min(max(image.size) / 52, max(object_side / 3, 28))))
+    taken = np.vstack([boxes, np.zeros_like(boxes)])  # the objects, and then their captions
+    marks = []
+    for row, (box, label) in enumerate(zip(boxes.tolist(), labels.tolist(), strict=True)):
+        mark = Mark(box, class_colour(label))
+        texts = filter(None, [captions[row], brief[row] if brief else ""])
+        for wish in (mark._replace(caption=text, below=below) for text in texts for below in (False, True)):
+            place = _caption_place(wish, image.size, text_size)
+            if not _buries(place, taken):
+                mark = wish
+                taken[len(boxes) + row] = place
+                break
+        marks.append(mark)
+    draw_marks(image, marks, text_size)
+    unnamed = {
+        label
+        for label, mark, own in zip(labels.tolist(), marks, captions, strict=True)
+        if mark.caption != own
+    }
+    if len(classes) > 1:
+        _draw_key(image, {label: classes[label] for label in sorted(unnamed)[:_MOST_IN_THE_KEY]}, text_size)
+    return image
+
+
+def _buries(place: Sequence[float], boxes: Floats) -> bool:
+    shared = (np.minimum(boxes[:, 2:], place[2:]) - np.maximum(boxes[:, :2], place[:2])).clip(min=0).prod(1)
+    return bool((shared > _MOST_COVERED * (boxes[:, 2:] - boxes[:, :2]).prod(1)).any())
+
+
+def _draw_key(image: Image.Image, names: dict[int, str], text_size: int) -> None:
+    for line, (label, name) in enumerate(names.items()):
+        top = line * _LINE_HEIGHT * text_size
+        _draw_caption(image, Mark((0, top, 0, top), class_colour(label), name, below=True), text_size)
 
 
 def draw_marks(image: Image.Image, marks: Sequence[Mark], text_size: int) -> Image.Image:
+    """Earlier marks lie on top."""
     pen = ImageDraw.Draw(image)
     for mark in marks[::-1]:
         pen.rectangle(mark.box, outline=mark.colour, width=1 if mark.thin else round(text_size / 7))
-    for (x, top, _, bottom), colour, caption, below, _ in marks[::-1]:
-        if not caption:
-            continue
-        caption = " ".join(caption.split())
-        font = _font(font_file(caption), text_size)
-        width, height = pen.textlength(caption, font) + text_size / 2, 1.3 * text_size
-        x = max(0, min(x, image.width - width))
-        y = min(bottom, image.height - height) if below else max(0, top - height)
-        pen.rectangle((x, y, x + width, y + height), fill=colour)
-        pen.text((x + width / 2, y + height / 2), caption, "black", font, anchor="mm")
+    for mark in marks[::-1]:
+        if mark.caption:
+            _draw_caption(image, mark, text_size)
     return image
+
+
+def _draw_caption(image: Image.Image, mark: Mark, text_size: int) -> None:
+    text = " ".join(mark.caption.split())
+    x1, y1, x2, y2 = place = _caption_place(mark, image.size, text_size)
+    pen = ImageDraw.Draw(image)
+    pen.rectangle(place, fill=mark.colour)
+    pen.text(((x1 + x2) / 2, (y1 + y2) / 2), text, "black", _font(font_file(text), text_size), anchor="mm")
+
+
+def _caption_place(mark: Mark, size: tuple[int, int], text_size: int) -> tuple[float, float, float, float]:
+    width = _text_width(" ".join(mark.caption.split()), text_size) + text_size / 2
+    height = _LINE_HEIGHT * text_size
+    left, top, _, bottom = mark.box
+    x = max(0, min(left, size[0] - width))
+    y = min(bottom, size[1] - height) if mark.below else max(0, top - height)
+    return x, y, x + width, y + height
+
+
+@lru_cache(maxsize=4096)
+def _text_width(text: str, text_size: int) -> float:
+    return _font(font_file(text), text_size).getlength(text)
 
 
 def shortened(name: str, most: int) -> str:

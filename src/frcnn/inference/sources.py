@@ -2,6 +2,7 @@
 
 import glob
 import io
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,6 +16,7 @@ from frcnn.datasets import files
 from frcnn.errors import FrcnnError, first_line
 from frcnn.images.decoding import ImageLike, TiffPage, as_array, stack_pages
 from frcnn.inference import video
+from frcnn.inference.network_stream import is_address, read_stream
 from frcnn.inference.video import Frame
 from frcnn.utils.console import counted, log
 
@@ -49,7 +51,7 @@ def _snapshot(item: Any) -> ImageLike | FrcnnError:
 
 def is_one_image(source: object) -> bool:
     if isinstance(source, str | os.PathLike):
-        is_many = os.path.isdir(source) or _is_pattern(source) or is_video(source) or is_camera(source)
+        is_many = os.path.isdir(source) or _is_pattern(source) or is_video(source) or is_live(source)
         return not is_many and not _pages(source)
     return _is_single(source)
 
@@ -72,10 +74,18 @@ def is_camera(source: object) -> bool:
     return bool(named) and not os.path.exists(str(source))
 
 
+def is_live(source: object) -> bool:
+    return is_camera(source) or is_address(source)
+
+
+def live_frames(source: str, stride: int) -> Iterator[Frame]:
+    return read_stream(source, stride) if is_address(source) else video.read_camera(source, stride)
+
+
 def expand(sources: Iterable[Source]) -> Iterator[Source | str]:
     """Replaces each folder and pattern by its files, in name order."""
     for source in sources:
-        if _is_pattern(source):
+        if _is_pattern(source) and not is_address(source):
             yield from _matches(str(source))
         elif isinstance(source, str | os.PathLike) and os.path.isdir(source):
             yield from _in_folder(str(source))
@@ -83,24 +93,27 @@ def expand(sources: Iterable[Source]) -> Iterator[Source | str]:
             yield source
 
 
-def count_images(sources: Iterable[ImageLike]) -> int | None:
+def count_images(sources: Iterable[ImageLike], stride: int = 1) -> int | None:
     """Images and frames, if that is known."""
     counts = []
     for source in sources:
-        if is_camera(source):
+        if is_live(source):
             return None
-        counts.append(video.frame_count(str(source)) if is_video(source) else len(_pages(source)) or 1)
+        frames = video.frame_count(str(source)) if is_video(source) else len(_pages(source)) or 1
+        counts.append(math.ceil(frames / stride))
     return sum(counts) if all(counts) else None
 
 
-def with_frames(sources: Iterable[ImageLike | FrcnnError]) -> Iterator[ImageLike | Frame | FrcnnError]:
+def with_frames(
+    sources: Iterable[ImageLike | FrcnnError], stride: int = 1
+) -> Iterator[ImageLike | Frame | FrcnnError]:
     """Replaces each video and each stack by its images, and the rest of a damaged video by an error."""
     for source in sources:
         try:
             if is_video(source):
-                yield from video.read_file(str(source))
+                yield from video.read_file(str(source), stride)
             elif pages := _pages(source):
-                yield from pages
+                yield from pages[::stride]
             else:
                 yield source
         except FrcnnError as error:

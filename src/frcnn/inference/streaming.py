@@ -53,17 +53,21 @@ class Streamer(ABC):
     def stream(
         self,
         items: Iterable[Item],
-        conf: float,
+        conf: float | Floats,
         options: DetectOptions,
         on_error: Callable[[FrcnnError], None] | None = None,
         group: ProcessGroup = SINGLE_PROCESS,
     ) -> Iterator[Detections]:
-        """One result an image, in order. An unreadable image raises, or is passed to `on_error`."""
-        work = partial(self._results, request=Request(conf, options))
+        """One result an image, in order. An unreadable image raises, or is passed to `on_error`.
+
+        `conf` is the lowest score to keep, or each class's [K].
+        """
+        thresholds = np.full(len(self.spec.classes), conf, np.float32)
+        work = partial(self._results, request=Request(float(thresholds.min()), options))
         results = group.map(work, list(items), self._block(options)) if group.world_size > 1 else work(items)
         for result in results:
             if not isinstance(result, FrcnnError):
-                yield result[0]
+                yield result[0].above(thresholds)
             elif on_error:
                 on_error(result)
             else:

@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
@@ -21,7 +21,7 @@ SUFFIXES = frozenset(
     f".{suffix}" for suffix in "3gp avi flv m2ts m4v mkv mov mp4 mpeg mpg mts ogv ts webm wmv".split()
 )
 # Only containers that hold their own frames: a playlist in disguise would open other files, or addresses.
-_CONTAINERS = "asf,avi,flv,matroska,mov,mpeg,mpegts,mpegvideo,ogg"
+CONTAINERS = "asf,avi,flv,matroska,mov,mpeg,mpegts,mpegvideo,ogg"
 _CLOCK = Fraction(1, 90_000)
 _USUAL_RATE = 30
 _SECONDS_THAT_MAY_BE_MISSING = 1
@@ -41,20 +41,26 @@ def library() -> Any:
     return av
 
 
-def read_file(path: str) -> Iterator[Frame]:
+def read_file(path: str, stride: int = 1) -> Iterator[Frame]:
     with _opened(path) as container:
         stream = container.streams.video[0]
-        time = None
         stream.codec_context.thread_type = "AUTO"
-        for frame in _frames(container, path):
-            yield frame
-            time = frame.time
-        if time is None:
+        decoded = 0
+        last_time = 0.0
+
+        def is_wanted(index: int, time: float) -> bool:
+            nonlocal decoded, last_time
+            decoded = index + 1
+            last_time = time
+            return index % stride == 0
+
+        yield from frames_of(container, path, is_wanted)
+        if not decoded:
             raise ValueError("it has no frames")
         stated = float((stream.duration or 0) * stream.time_base)
-        ends_early = stated - time > max(_SECONDS_THAT_MAY_BE_MISSING, 0.1 * stated)
-        if ends_early and frame.index + 1 < stream.frames:
-            raise ValueError(f"it is cut off after {time:.1f} of its {stated:.1f} s")
+        ends_early = stated - last_time > max(_SECONDS_THAT_MAY_BE_MISSING, 0.1 * stated)
+        if ends_early and decoded < stream.frames:
+            raise ValueError(f"it is cut off after {last_time:.1f} of its {stated:.1f} s")
 
 
 def frame_count(path: str) -> int:
@@ -67,7 +73,7 @@ def frame_count(path: str) -> int:
         return 0
 
 
-def read_camera(name: str) -> Iterator[Frame]:
+def read_camera(name: str, stride: int = 1) -> Iterator[Frame]:
     """The latest frame each time, so that a slow model skips frames and does not fall behind."""
     latest: deque[Frame | Exception | None] = deque(maxlen=1)
     changed = Condition()
@@ -81,8 +87,8 @@ def read_camera(name: str) -> Iterator[Frame]:
 
     def capture() -> None:
         try:
-            with _naming(name, "open the camera"), library().open(*_camera_address(name)) as container:
-                for frame in _frames(container, name):
+            with naming(name, "open the camera"), library().open(*_camera_address(name)) as container:
+                for frame in frames_of(container, name, lambda index, _: index % stride == 0):
                     offer(frame)
                     if not wanted:
                         break
@@ -124,8 +130,13 @@ def _camera_address(name: str) -> tuple[str, str, str, dict[str, str]]:
     return f"/dev/video{which}" if which.isdecimal() else which, "r", "v4l2", {}
 
 
-def _frames(container: Any, name: str) -> Iterator[Frame]:
-    """As a player shows them: upright, with square pixels, and timed from the first."""
+def frames_of(container: Any, name: str, is_wanted: Callable[[int, float], bool]) -> Iterator[Frame]:
+    """As a player shows them: upright, with square pixels, and timed from the first.
+
+    `is_wanted` gets each one's index and time, before the work of converting it.
+    """
+    if not container.streams.video:
+        raise ValueError("it has no video stream")
     stream = container.streams.video[0]
     first = None
     rate = stream.guessed_rate or _USUAL_RATE
@@ -133,6 +144,8 @@ def _frames(container: Any, name: str) -> Iterator[Frame]:
     for index, frame in enumerate(container.decode(stream)):
         time = float(index / rate) if frame.time is None else frame.time
         first = time if first is None else first
+        if not is_wanted(index, time - first):
+            continue
         image = Image.fromarray(frame.to_ndarray(width=round(frame.width * aspect), format="rgb24"))
         yield Frame(upright(image, _orientation(frame)), name, index, time - first)
 
@@ -151,9 +164,9 @@ def _orientation(frame: Any) -> int:
 
 @contextmanager
 def _opened(path: str) -> Iterator[Any]:
-    options = {"format_whitelist": _CONTAINERS}
+    options = {"format_whitelist": CONTAINERS}
     with (
-        _naming(path, "read the video"),
+        naming(path, "read the video"),
         open(path, "rb") as file,
         library().open(file, container_options=options) as container,
     ):
@@ -163,7 +176,7 @@ def _opened(path: str) -> Iterator[Any]:
 
 
 @contextmanager
-def _naming(name: object, action: str) -> Iterator[None]:
+def naming(name: object, action: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, library().FFmpegError) as error:

@@ -6,6 +6,8 @@ from pathlib import Path
 from textwrap import indent
 from typing import Any
 
+import numpy as np
+
 from frcnn.config import DetectOptions, LabelOptions, checked
 from frcnn.datasets import files
 from frcnn.datasets.dataset import Dataset, Sample
@@ -19,6 +21,7 @@ from frcnn.labelling.picking import FAINTEST_SCORE, pick
 from frcnn.labelling.pool import Pool, find_pool, telling_stems
 from frcnn.labelling.review import Suspect, find_suspects
 from frcnn.metrics.evaluation import evaluate
+from frcnn.model.thresholds import thresholds_for, with_conf
 from frcnn.runtime.distributed import SINGLE_PROCESS
 from frcnn.utils.console import counted, log, progress
 from frcnn.utils.outputs import write_csv
@@ -95,15 +98,15 @@ def _most_worth_labelling(predictor: Streamer, pool: Pool, data: str, options: L
         raise FrcnnError(
             f"{data}: every image has labels; join more as DATA+FOLDER, or check the labels with --review"
         )
-    conf = _confidence(predictor, options)
+    thresholds = thresholds_for(predictor.spec, options["conf"])
     results = predictor.stream(
         pool.unlabelled,
-        min(conf, FAINTEST_SCORE),
+        np.minimum(thresholds, FAINTEST_SCORE),
         checked(DetectOptions, {}),
         on_error=lambda error: log.warning(f"{error}; left out"),
     )
     found = list(progress(results, total=len(pool.unlabelled), desc="Predicting"))
-    guesses = [as_sample(own[own.scores >= conf]) for own in found]
+    guesses = [as_sample(own.above(thresholds)) for own in found]
     picked = pick(guesses, found, pool.labelled, options["count"]) if found else []
     if not picked:
         raise FrcnnError(
@@ -117,15 +120,14 @@ def _most_worth_labelling(predictor: Streamer, pool: Pool, data: str, options: L
 def _suspects(predictor: Streamer, pool: Pool, data: str, options: LabelOptions) -> list[Suspect]:
     if not pool.labelled:
         raise FrcnnError(f"{data}: there are no labels to review")
+    if predictor.spec.class_map:
+        raise FrcnnError("a review needs a model of all the classes, and this one was trained with --classes")
     if not any(label < len(predictor.spec.classes) for sample in pool.labelled for label in sample.labels):
         raise FrcnnError(f"{data}: none of its classes is among the model's {predictor.spec.classes[:5]}")
     results = predictor.for_scoring(pool.labelled, checked(DetectOptions, {}), SINGLE_PROCESS, traced=True)
     evaluation = evaluate(pool.labelled, pool.classes, results)
-    return find_suspects(evaluation, _confidence(predictor, options), options["count"])
-
-
-def _confidence(predictor: Streamer, options: LabelOptions) -> float:
-    return predictor.spec.confidence if options["conf"] is None else options["conf"]
+    thresholds = with_conf(predictor.spec, options["conf"]).thresholds_of(pool.classes)
+    return find_suspects(evaluation, thresholds, options["count"])
 
 
 def _suggestion_rows(suspects: list[Suspect], copies: list[Sample]) -> Iterable[Sequence[Any]]:

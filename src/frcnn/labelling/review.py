@@ -10,6 +10,7 @@ from frcnn.datasets.dataset import Kind, Sample
 from frcnn.metrics.diagnosis import diagnose
 from frcnn.metrics.evaluation import Evaluation
 from frcnn.metrics.label_mistakes import LabelMistake, Mistake
+from frcnn.utils.arrays import Floats
 
 
 class Suggestion(NamedTuple):
@@ -25,7 +26,7 @@ class Suspect(NamedTuple):
     suggestions: list[Suggestion]
 
 
-def find_suspects(evaluation: Evaluation, confidence: float, count: int) -> list[Suspect]:
+def find_suspects(evaluation: Evaluation, confidence: float | Floats, count: int) -> list[Suspect]:
     """Likeliest first. An image's likeliest mistake decides, and each further one counts half as much."""
     by_image = defaultdict(list)
     for mistake in diagnose(evaluation, confidence).label_mistakes:

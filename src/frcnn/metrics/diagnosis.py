@@ -1,4 +1,4 @@
-"""At one confidence: where each missed object was lost, and what each false detection is."""
+"""At given thresholds: where each missed object was lost, and what each false detection is."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from frcnn.metrics.evaluation import Evaluation
 from frcnn.metrics.label_mistakes import LabelMistake, Mistake, spurious_labels
 from frcnn.metrics.matching import HIT_IOU, pair_off
-from frcnn.utils.arrays import Bools, Ints
+from frcnn.utils.arrays import Bools, Floats, Ints
 
 # Below this, a detection beside an object that was found is taken for something else, not for a loose copy.
 _LOOSE_COPY_IOU = 0.3
@@ -31,13 +31,12 @@ class FalsePositive(Enum):
     DUPLICATE = "Duplicate"
     WRONG_CLASS = "Wrong class"
     LOOSE = "Loose box"
-    BACKGROUND = "Background"
+    BACKGROUND = "No object there"
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    confidence: float
-    shown: Bools  # [D]: counted, and of that confidence or more
+    shown: Bools  # [D]: counted, and at its threshold or over it
     # Disjoint masks, over the objects [G] and over the detections [D].
     misses: dict[Miss, Bools]
     false_positives: dict[FalsePositive, Bools]
@@ -54,12 +53,14 @@ class Diagnosis:
         return np.any(list(self.false_positives.values()), 0)
 
 
-def diagnose(evaluation: Evaluation, confidence: float) -> Diagnosis:
+def diagnose(evaluation: Evaluation, confidence: float | Floats) -> Diagnosis:
+    """`confidence` is one threshold, or each class's [K]."""
     matching = evaluation.matching
+    thresholds = np.full(matching.class_count, confidence, np.float32)
     evidence = evaluation.evidence
     objects = matching.objects
     detections = matching.detections
-    shown = detections.counted & (matching.scores >= np.float32(confidence))
+    shown = matching.shown(thresholds)
     hit = shown & (matching.found >= 0)
     false = shown & ~hit
     missed = objects.counted & ~_among(matching.found[hit], objects.counted)
@@ -83,14 +84,14 @@ def diagnose(evaluation: Evaluation, confidence: float) -> Diagnosis:
             FalsePositive.BACKGROUND: false,
         },
     )
-    spurious = spurious_labels(matching, missed)
+    spurious = spurious_labels(evaluation, missed)
     is_spurious = _among(np.array([own.object for own in spurious], np.int64), missed)
     misses = _first_that_holds(
         missed,
         {
             Miss.WRONG_CLASS: _among(contradicted[misnamed], missed),
             Miss.BAD_LABEL: is_spurious,
-            Miss.NMS: evidence.best_score >= np.float32(confidence),
+            Miss.NMS: evidence.best_score >= thresholds[objects.labels],
             Miss.NO_PROPOSAL: ~proposed & (evidence.best_score < 0),
             Miss.LOOSE: (evidence.best_score < 0)
             | _among(near.second[loose & false_positives[FalsePositive.LOOSE][near.first]], missed),
@@ -110,7 +111,7 @@ def diagnose(evaluation: Evaluation, confidence: float) -> Diagnosis:
     mistakes = [own for own in spurious if not misses[Miss.WRONG_CLASS][own.object]]
     mistakes += _contradictions(evaluation, unlabelled, contradicted)
     mistakes.sort(key=lambda own: -own.likelihood)
-    return Diagnosis(confidence, shown, in_order, false_positives, confusion, contradicted, mistakes)
+    return Diagnosis(shown, in_order, false_positives, confusion, contradicted, mistakes)
 
 
 def _contradictions(evaluation: Evaluation, unlabelled: Bools, contradicted: Ints) -> Iterator[LabelMistake]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from frcnn.metrics.evaluation import Evaluation
 from frcnn.metrics.matching import Matching
 from frcnn.utils.arrays import Bools, Doubles
 from frcnn.utils.boxes import touching
@@ -35,13 +36,15 @@ class LabelMistake(NamedTuple):
     likelihood: float  # from 0 to 1, for ordering
 
 
-def spurious_labels(matching: Matching, missed: Bools) -> list[LabelMistake]:
+def spurious_labels(evaluation: Evaluation, missed: Bools) -> list[LabelMistake]:
     """Labels that should be removed. `missed` [G] are those that no detection found."""
+    matching = evaluation.matching
     objects = matching.objects
     recalls = _recalls(matching, missed)
     twice = _labelled_twice(matching, missed)
     specks = _specks(matching) & missed & ~twice
     nothing = _around_nothing(matching, missed, recalls) & ~twice & ~specks
+    nothing &= evaluation.evidence.best_score < _FAINT_SCORE
     likelihoods = {
         Mistake.TWICE: 0.95 * twice,
         Mistake.SPECK: 0.99 * specks,

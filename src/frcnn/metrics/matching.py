@@ -52,6 +52,20 @@ class Tally(NamedTuple):
     def overall(self) -> "Tally":
         return Tally(*(part.sum(0) for part in self))
 
+    def of_class(self, label: int) -> "Tally":
+        return Tally(*(part[label] for part in self))
+
+    @property
+    def usable_f1(self) -> Doubles:
+        """Of a tally at `CONFIDENCES`, and 0 at those that make no default."""
+        low, high = _USABLE_CONFIDENCES
+        return self.f1 * ((low <= CONFIDENCES) & (high >= CONFIDENCES))
+
+    def best_confidence(self) -> float:
+        """Where F1 is highest; the middle one, if several tie."""
+        best = CONFIDENCES[self.usable_f1 == self.usable_f1.max()]
+        return float(best[len(best) // 2])
+
 
 @dataclass(frozen=True)
 class Matching:
@@ -79,15 +93,22 @@ class Matching:
         return self.tally(CONFIDENCES)
 
     def best_confidence(self) -> float:
-        """Where F1 over all objects is highest; the middle one, if several tie."""
-        low, high = _USABLE_CONFIDENCES
-        usable = (low <= CONFIDENCES) & (high >= CONFIDENCES)
-        f1 = self.curves.overall().f1[usable]
-        best = CONFIDENCES[usable][f1 == f1.max()]
-        return float(best[len(best) // 2])
+        """For all classes together."""
+        return self.curves.overall().best_confidence()
+
+    def shown(self, thresholds: Floats) -> Bools:
+        """The detections [D] that count, and reach their class's threshold [K]."""
+        return self.detections.counted & (self.scores >= thresholds[self.detections.labels])
+
+    def at(self, thresholds: Floats) -> Tally:
+        """Each class [K] at its own threshold."""
+        shown = self.shown(thresholds)
+        labels = self.detections.labels
+        parts = labels[shown & (self.found >= 0)], labels[shown], self.objects.labels[self.objects.counted]
+        return Tally(*(np.bincount(part, minlength=self.class_count) for part in parts))
 
 
-def match(samples: list[Sample], found: list[Detections], class_count: int) -> Matching:
+def match(samples: list[Sample], found: list[Detections], class_count: int, iou: float = HIT_IOU) -> Matching:
     kinds = np.concatenate([s.kinds for s in samples])
     scores = np.concatenate([d.scores for d in found])
     objects = _joined(samples)._replace(areas=np.concatenate([s.areas for s in samples]).astype(float))
@@ -105,7 +126,7 @@ def match(samples: list[Sample], found: list[Detections], class_count: int) -> M
 
     alike = detections.labels[pairs.first] == objects.labels[pairs.second]
     kind = kinds[pairs.second]
-    reaches = alike & (np.where(kind == Kind.CROWD, pairs.inside, pairs.iou) >= HIT_IOU)
+    reaches = alike & (np.where(kind == Kind.CROWD, pairs.inside, pairs.iou) >= iou)
     hits = pair_off(pairs.where(reaches & (kind == Kind.PLAIN)), len(scores))
     detections.counted[pairs.first[reaches & (kind != Kind.PLAIN)]] = False
     detections.counted[hits >= 0] = True

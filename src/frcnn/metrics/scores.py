@@ -1,6 +1,7 @@
 """A split's scores, overall and by class."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 from frcnn.datasets.dataset import Sample
 from frcnn.detections import Detections
 from frcnn.metrics import coco, voc
+from frcnn.metrics.matching import Matching
+from frcnn.utils.arrays import Floats
 from frcnn.utils.console import counted, table
 
 
@@ -22,6 +25,9 @@ class ClassScores:
     AR100: float | None
     voc07: float | None
     voc: float | None
+    conf: float | None = None  # the threshold that the next two are counted at
+    precision: float | None = None
+    recall: float | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,38 @@ class Scores:
     voc07: float
     voc: float
     classes: list[ClassScores]
+    # At the thresholds. An image is called empty if it has no detection.
+    precision: float | None = None
+    recall: float | None = None
+    image_accuracy: float | None = None
+    missed_images: int | None = None  # called empty, though they have objects
+    false_alarm_images: int | None = None  # the reverse
+    notes: list[str] = field(default_factory=list)
+
+    def at(self, matching: Matching, thresholds: Floats, notes: Sequence[str] = ()) -> "Scores":
+        """With the figures that need each class's threshold [K]."""
+        tally = matching.at(thresholds)
+        classes = [
+            replace(own, conf=round(float(conf), 4), precision=defined(precision), recall=defined(recall))
+            for own, conf, precision, recall in zip(
+                self.classes, thresholds, tally.precision, tally.recall, strict=True
+            )
+        ]
+        silent = [own.name for own in classes if own.objects and own.precision is None]
+        if silent:
+            notes = [*notes, f"At these thresholds nothing is detected of {', '.join(silent)}."]
+        occupied = set(matching.objects.images[matching.objects.counted].tolist())
+        flagged = set(matching.detections.images[matching.shown(thresholds)].tolist())
+        return replace(
+            self,
+            classes=classes,
+            precision=defined(tally.overall().precision),
+            recall=defined(tally.overall().recall),
+            image_accuracy=1 - len(occupied ^ flagged) / self.images,
+            missed_images=len(occupied - flagged),
+            false_alarm_images=len(flagged - occupied),
+            notes=list(notes),
+        )
 
     def __getitem__(self, key: str) -> Any:
         return self.to_dict()[key]
@@ -52,15 +90,32 @@ class Scores:
         return asdict(self)
 
     def __str__(self) -> str:
-        def text(value: float | None) -> str:
-            return "-" if value is None else f"{value:.3f}"
-
-        keys = ("AP", "AP50", "AP75", "AR100", "voc07", "voc")
-        rows = [[c.name, c.objects, *(text(getattr(c, key)) for key in keys)] for c in self.classes]
-        total = ["all", sum(c.objects for c in self.classes), *(text(getattr(self, key)) for key in keys)]
-        sizes = f"AP by size: small {text(self.APs)}, medium {text(self.APm)}, large {text(self.APl)}"
+        keys = ["AP", "AP50", "AP75", "AR100", "voc07", "voc"]
+        lines = [
+            f"AP by size: small {as_text(self.APs)}, medium {as_text(self.APm)}, large {as_text(self.APl)}"
+        ]
+        if self.image_accuracy is not None:
+            keys += ["conf", "precision", "recall"]
+            lines.append(
+                f"Images rightly called empty or not: {self.image_accuracy:.1%} "
+                f"({self.missed_images:,} wrongly called empty, {self.false_alarm_images:,} wrongly not)"
+            )
+        rows = [[c.name, c.objects, *(as_text(getattr(c, key)) for key in keys)] for c in self.classes]
+        total = [
+            "all",
+            sum(c.objects for c in self.classes),
+            *(as_text(getattr(self, key, None)) for key in keys),
+        ]
         heading = f"Split {self.split}, {counted(self.images, 'image')}"
-        return "\n".join([heading, table([["class", "objects", *keys], *rows, total]), sizes])
+        return "\n".join([heading, table([["class", "objects", *keys], *rows, total]), *lines, *self.notes])
+
+
+def as_text(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
+def defined(share: Any) -> float | None:
+    return None if np.isnan(share) else float(share)
 
 
 def score(

@@ -3,9 +3,12 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+import numpy as np
+
 from frcnn.images.depth import PixelRange
 from frcnn.images.resizing import ResizeMethod, ResizeRule
 from frcnn.images.tiling import Tiling
+from frcnn.utils.arrays import Floats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,6 +16,8 @@ class ModelSpec:
     """The defaults describe frcnn's own design; the reference presets depart from them."""
 
     classes: list[str] = field(default_factory=list)
+    # What the classes of the training data became, if they were narrowed or merged. None: left out.
+    class_map: dict[str, str | None] = field(default_factory=dict)
     preset: str = ""  # whose recipe fine-tunes this model
     trained_on: str = field(default="", repr=False)  # from `datasets.trained_on.remember`
 
@@ -61,6 +66,15 @@ class ModelSpec:
     detection_nms_iou: float = 0.5
     vote_iou: float | None = None  # if set, a result is the weighted mean of the boxes this close to it
     confidence: float = 0.5  # the lowest score that prediction keeps by default
+    class_confidences: dict[str, float] = field(default_factory=dict)  # in its place, for these classes
+
+    def thresholds_of(self, classes: list[str]) -> Floats:
+        return np.array([self.class_confidences.get(name, self.confidence) for name in classes], np.float32)
+
+    @property
+    def default_min_score(self) -> float:
+        """An export's. A negative one stands for each class's own threshold."""
+        return -1 if self.class_confidences else self.confidence
 
     def tiling(self, tile: int | None = None) -> Tiling | None:
         """`tile` replaces the model's own, and 0 means none."""

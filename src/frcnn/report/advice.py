@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from frcnn.metrics.diagnosis import Miss
-from frcnn.report.cases import Case
 from frcnn.report.report_data import ReportData
 from frcnn.report.tables import Counts
+from frcnn.utils.arrays import Doubles
 from frcnn.utils.boxes import box_areas
 from frcnn.utils.console import counted
 
@@ -16,13 +16,15 @@ _TINY_SIDE = 20  # in the network's pixels
 _CONFIDENT = 0.9
 
 
-def advise(report: ReportData, counts: Counts, mistakes: list[Case]) -> list[str]:
+def advise(report: ReportData, counts: Counts) -> list[str]:
+    if report.is_failing:  # its errors say nothing of thresholds, sizes or labels
+        return []
     sentences = [
         *_on_training(report),
         *_on_size(report),
         *_on_classes(report, counts),
-        *_on_misses(report, counts),
-        *_on_labels(report, mistakes),
+        *_on_misses(counts),
+        *_on_labels(report),
     ]
     if counts.total.objects < 100:
         sentences.append(
@@ -32,21 +34,37 @@ def advise(report: ReportData, counts: Counts, mistakes: list[Case]) -> list[str
     return sentences
 
 
+def _validations(report: ReportData) -> tuple[Doubles, Doubles]:
+    """The epochs, and their AP."""
+    history = report.run.history if report.run else {"epoch": np.zeros(0), "AP": np.zeros(0)}
+    validated = np.isfinite(history["AP"])
+    return history["epoch"][validated], history["AP"][validated]
+
+
+def _two_thirds_in(epochs: Doubles) -> int:
+    return int(np.abs(epochs[:-1] - 0.7 * epochs[-1]).argmin())
+
+
+def is_still_rising(report: ReportData) -> bool:
+    """Also of a run that was too short of time to show a curve."""
+    epochs, aps = _validations(report)
+    if len(aps) < 3:
+        return report.run is not None and report.run.config.get("plan", {}).get("image_cost", 1) < 1
+    return bool(aps[-1] > aps[:-1].max() and aps[-1] > aps[_two_thirds_in(epochs)] + 0.015)
+
+
 def _on_training(report: ReportData) -> Iterator[str]:
-    if not report.run:
-        return
-    history = report.run.history
-    epochs, aps = (history[name][np.isfinite(history["AP"])] for name in ("epoch", "AP"))
+    epochs, aps = _validations(report)
     if len(aps) < 3:
         return
-    earlier = int(np.abs(epochs[:-1] - 0.7 * epochs[-1]).argmin())
+    earlier = _two_thirds_in(epochs)
     peak = int(aps.argmax())
     if aps[-1] < aps[peak] - 0.03:
         yield (
             f"Validation AP peaked at {aps[peak]:.3f} in epoch {epochs[peak]:g} and ended at {aps[-1]:.3f}. "
             "More images are likelier to help than a longer run."
         )
-    elif aps[-1] > aps[:-1].max() and aps[-1] > aps[earlier] + 0.015:
+    elif is_still_rising(report):
         yield (
             f"Validation AP was still rising, from {aps[earlier]:.3f} in epoch {epochs[earlier]:g} to "
             f"{aps[-1]:.3f} at the end. Try a longer run, with --time or --epochs."
@@ -103,7 +121,7 @@ def _training_boxes(report: ReportData) -> dict[str, int]:
     return dict(zip(report.spec.classes, config.get("trained_on", {}).get("boxes", []), strict=False))
 
 
-def _on_misses(report: ReportData, counts: Counts) -> Iterator[str]:
+def _on_misses(counts: Counts) -> Iterator[str]:
     misses = dict(zip(Miss, counts.total.misses, strict=True))
     total = sum(misses.values())
     if misses[Miss.NMS] >= max(_ENOUGH, total / 4):
@@ -114,19 +132,26 @@ def _on_misses(report: ReportData, counts: Counts) -> Iterator[str]:
     if misses[Miss.LOW_SCORE] >= max(_ENOUGH, total / 2):
         yield (
             f"{misses[Miss.LOW_SCORE]} of the {total} missed objects had a good box with a score under "
-            f"{report.spec.confidence:g}. Where a miss costs more than a false alarm, use a lower --conf."
+            "the threshold. Where a miss costs more than a false alarm, use a lower --conf."
         )
 
 
-def _on_labels(report: ReportData, mistakes: list[Case]) -> Iterator[str]:
-    matching = report.evaluation.matching
-    confident = sum(
-        matching.scores[case.detection] >= _CONFIDENT for case in mistakes if case.detection is not None
-    )
-    precision = matching.tally(np.array([_CONFIDENT])).overall().precision[0]
-    if confident >= 3 and precision >= 0.8:
+def _precision_when_confident(report: ReportData) -> float:
+    return float(report.evaluation.matching.tally(np.array([_CONFIDENT])).overall().precision[0])
+
+
+def confident_mistakes(report: ReportData) -> int:
+    """How many confident detections the labels contradict, if that is several and the model is reliable."""
+    scores = report.evaluation.matching.scores
+    rows = [own.detection for own in report.diagnosis.label_mistakes if own.detection is not None]
+    count = int((scores[rows] >= _CONFIDENT).sum())
+    return count if count >= 3 and _precision_when_confident(report) >= 0.8 else 0
+
+
+def _on_labels(report: ReportData) -> Iterator[str]:
+    if count := confident_mistakes(report):
         yield (
-            f"{precision:.0%} of the detections that score {_CONFIDENT} or more are right, yet {confident} "
-            "of them have no label, or one of another class. Look through the likely label mistakes: wrong "
-            "labels lower the scores and mislead training."
+            f"{_precision_when_confident(report):.0%} of the detections that score {_CONFIDENT} or more are "
+            f"right, yet {count} of them have no label, or one of another class. Look through the likely "
+            "label mistakes: wrong labels lower the scores and mislead training."
         )

@@ -15,22 +15,22 @@ from frcnn.utils.arrays import Box
 
 LABEL_COLOUR = (70, 205, 255)
 DETECTION_COLOUR = (255, 165, 30)
-_CLOSE_UP_SIDE = 256
+_CLOSE_UP_SIDE = 320
 _WHOLE_SIDE = 640
-_TEXT_SIZE = 18
+_TEXT_SIZE = 21
 _SURROUNDINGS = 1.9
 _LEAST_WINDOW = 48
 _MOST_CAPTIONS = 16
 _LONGEST_CAPTION = 22
 
-Key = tuple[int, int | None, int | None]
+Key = tuple[int, int | None, int | None, int | None]
 
 
 def draw_cases(report: ReportData, cases: Iterable[Case]) -> dict[Key, bytes]:
-    """JPEGs, by each case's first three fields. An image is decoded once, and no larger than needed."""
+    """JPEGs, by each case's first four fields. An image is decoded once, and no larger than needed."""
     by_image: dict[int, dict[Key, tuple[Box, tuple[int, int]]]] = defaultdict(dict)
     for case in cases:
-        by_image[case.image][case[:3]] = _view(report, case)
+        by_image[case.image][case[:4]] = _view(report, case)
     jpegs = {}
     for place, views in by_image.items():
         scale = max(size[0] / (box[2] - box[0]) for box, size in views.values())
@@ -63,7 +63,7 @@ def _view(report: ReportData, case: Case) -> tuple[Box, tuple[int, int]]:
 
 def _marks(report: ReportData, key: Key, view: Box, size: tuple[int, int]) -> list[Mark]:
     """What the case is about is bold and named; the image's other boxes are thin."""
-    image, *focus = key
+    image, *focus, only = key
     matching = report.evaluation.matching
     diagnosis = report.diagnosis
     whole = focus == [None, None]
@@ -77,6 +77,8 @@ def _marks(report: ReportData, key: Key, view: Box, size: tuple[int, int]) -> li
         rows = np.arange(*np.searchsorted(boxes.images, [image, image + 1]))
         inside = (boxes.boxes[rows, :2] < view[2:]).all(1) & (boxes.boxes[rows, 2:] > view[:2]).all(1)
         bold = wrong[rows] if whole else rows == own_focus
+        if only is not None:
+            bold &= boxes.labels[rows] == only
         keep = bold | (drawn[rows] & inside)
         for row, is_bold in zip(rows[keep], bold[keep], strict=True):
             caption = ""

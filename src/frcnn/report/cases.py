@@ -1,13 +1,13 @@
 """Chooses what the galleries show."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from frcnn.metrics.diagnosis import FalsePositive, Miss
-from frcnn.metrics.matching import HIT_IOU, Boxes
+from frcnn.metrics.matching import HIT_IOU
 from frcnn.report.report_data import ReportData
 from frcnn.utils.arrays import Bools, Ints
 
@@ -22,12 +22,13 @@ class Case(NamedTuple):
     image: int
     object: int | None  # rows of the matching; with neither, the case is the whole image
     detection: int | None
+    only: int | None  # the one class whose errors a whole image shows
     labels: list[int]  # the classes that it is filed under
     note: str = ""
 
 
 class Gallery(NamedTuple):
-    total: int
+    totals: dict[str, int]  # of all cases under "", and of each class's under its number
     leading: list[Case]
     further: list[Case]
 
@@ -64,7 +65,7 @@ def galleries(report: ReportData, mistakes: list[Case]) -> dict[str | Miss | Fal
     per_class = int(np.clip(_SPREAD_OVER_CLASSES // matching.class_count, 1, 6))
     chosen: dict[str | Miss | FalsePositive, Gallery] = {
         "mistakes": _chosen(mistakes, _LEADING_MISTAKES, per_class),
-        "worst": _chosen(_worst_images(report), _LEADING_IMAGES, 1),
+        "worst": _worst_images(report, max(1, per_class // 2)),
     }
     near = matching.near
     count = len(matching.objects.labels)
@@ -119,28 +120,34 @@ def _case(report: ReportData, object: int, detection: int, by_label: bool = Fals
         image=int(present[0][0]),
         object=int(object) if object >= 0 else None,
         detection=int(detection) if detection >= 0 else None,
+        only=None,
         labels=sorted({int(label) for _, label in present}),
     )
 
 
-def _worst_images(report: ReportData) -> list[Case]:
+def _worst_images(report: ReportData, per_class: int) -> Gallery:
+    """Those with the most errors of all classes, and for each class those with the most of its own."""
     matching = report.evaluation.matching
-    missed = _labels_by_image(matching.objects, report.diagnosis.missed)
-    false = _labels_by_image(matching.detections, report.diagnosis.false)
-    cases = []
-    for image in sorted(missed | false, key=lambda image: -len(missed[image] + false[image])):
-        labels = sorted({*missed[image], *false[image]})
-        cases.append(
-            Case(image, None, None, labels, f"{len(missed[image])} missed, {len(false[image])} false")
+
+    def ranked(only: int | None) -> list[Case]:
+        missed, false = (
+            Counter(boxes.images[wrong if only is None else wrong & (boxes.labels == only)].tolist())
+            for boxes, wrong in (
+                (matching.objects, report.diagnosis.missed),
+                (matching.detections, report.diagnosis.false),
+            )
         )
-    return cases
+        labels = [] if only is None else [only]
+        return [
+            Case(image, None, None, only, labels, f"{missed[image]} missed, {false[image]} false")
+            for image, _ in (missed + false).most_common()
+        ]
 
-
-def _labels_by_image(boxes: Boxes, mask: Bools) -> defaultdict[int, list[int]]:
-    labels = defaultdict(list)
-    for image, label in zip(boxes.images[mask].tolist(), boxes.labels[mask].tolist(), strict=True):
-        labels[image].append(label)
-    return labels
+    overall = ranked(None)
+    by_class = [ranked(label) for label in range(matching.class_count)]
+    totals = {"": len(overall)} | {str(label): len(own) for label, own in enumerate(by_class)}
+    drawn = sorted(by_class, key=len, reverse=True)[:_SPREAD_OVER_CLASSES]
+    return Gallery(totals, overall[:_LEADING_IMAGES], [case for own in drawn for case in own[:per_class]])
 
 
 def _chosen(cases: list[Case], leading: int, per_class: int) -> Gallery:
@@ -150,4 +157,5 @@ def _chosen(cases: list[Case], leading: int, per_class: int) -> Gallery:
         if any(shown[label] < per_class for label in case.labels):
             shown.update(case.labels)
             further.append(case)
-    return Gallery(len(cases), cases[:leading], further)
+    totals = Counter(str(label) for case in cases for label in case.labels)
+    return Gallery({"": len(cases), **totals}, cases[:leading], further)

@@ -57,7 +57,7 @@ def learning_curves(history: Columns) -> list[Chart]:
 def score_curves(report: ReportData) -> list[Chart]:
     curves = report.evaluation.matching.curves
     unit = {"xlim": (0, 1), "ylim": (0, 1.02)}
-    tallies = map(Tally._make, zip(*curves, strict=True))
+    tallies = map(curves.of_class, range(len(curves.hits)))
     by_class = {label: tally for label, tally in enumerate(tallies) if tally.objects.any()}
     precision: list[Line] = []
     f1: list[Line] = []
@@ -70,11 +70,9 @@ def score_curves(report: ReportData) -> list[Chart]:
             if label is not None:  # the page's filter finds a class's line by this id
                 style = {"color": dark_class_colour(label), "linewidth": 1, "gid": f"{name}-class-{label}"}
             lines.append(Line(x, y, style))
-    default = {"color": "grey", "linestyle": ":", "label": "predict's default"}
-    f1.append(Line(np.full(2, report.spec.confidence), np.arange(2), default))
     return [
         Chart("Precision against recall", precision, {"xlabel": "recall", **unit}),
-        Chart("F1 against confidence", f1, {"xlabel": "confidence", **unit}),
+        Chart("F1 against the threshold", f1, {"xlabel": "threshold", **unit}),
     ]
 
 

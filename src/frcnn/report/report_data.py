@@ -3,6 +3,7 @@
 import csv
 import os
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from frcnn.metrics.diagnosis import Diagnosis, diagnose
 from frcnn.metrics.evaluation import Evaluation
 from frcnn.metrics.scores import Scores
 from frcnn.model.spec import ModelSpec
+from frcnn.report import paths
 from frcnn.training import run_folder
 from frcnn.utils.arrays import Doubles
 from frcnn.utils.console import log
@@ -27,7 +29,8 @@ LOSS_TITLES = {
     "head_class": "head class",
     "head_box": "head box",
 }
-_OPTIONAL_COLUMNS = ("AP50", "AP75", "lr", "loss", "val_loss", *LOSS_TITLES)
+_WORKING_AP50 = 0.15
+_OPTIONAL_COLUMNS = ("seconds", "AP50", "AP75", "lr", "loss", "val_loss", *LOSS_TITLES)
 
 
 class RunRecord(NamedTuple):
@@ -72,15 +75,44 @@ class ReportData:
     spec: ModelSpec
     origin: dict[str, Any]  # the command, the device, the precision and the versions
     run: RunRecord | None
+    model: Path | None = None
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
-        """At the confidence that `predict` uses."""
-        return diagnose(self.evaluation, self.spec.confidence)
+        """At the thresholds that `predict` uses."""
+        return diagnose(self.evaluation, self.spec.thresholds_of(self.evaluation.classes))
 
     @cached_property
     def files(self) -> list[str]:
-        """Each image's path below the folder that holds them all."""
-        paths = [os.path.splitdrive(os.path.abspath(sample.image))[1] for sample in self.evaluation.samples]
-        root = os.path.commonpath([os.path.dirname(path) for path in paths])
-        return [os.path.relpath(path, root) for path in paths]
+        return [paths.within_dataset(sample.image, self.dataset) for sample in self.evaluation.samples]
+
+    @property
+    def is_failing(self) -> bool:
+        return self.scores.AP50 < _WORKING_AP50
+
+    @property
+    def epochs(self) -> float | None:
+        return float(self.run.history["epoch"][-1]) if self.run else None
+
+    @property
+    def seconds(self) -> float:
+        """Of its run, or 0."""
+        return float(np.nan_to_num(self.run.history.get("seconds", [0])[-1])) if self.run else 0
+
+    @property
+    def classes_option(self) -> str:
+        """`--classes`, as its run had it."""
+        return ",".join(self.run.config.get("settings", {}).get("classes") or []) if self.run else ""
+
+    @property
+    def model_name(self) -> str:
+        """For a command."""
+        if self.model is None:
+            return "MODEL"
+        return paths.shown(self.model.parent if self.model.name == run_folder.MODEL else self.model)
+
+    @property
+    def title(self) -> str:
+        model = self.model or Path(self.spec.preset)
+        run = model.parent.name if model.name == run_folder.MODEL else model.stem
+        return f"{run} on {Path(os.path.abspath(self.dataset.source)).name}, {date.today().isoformat()}"

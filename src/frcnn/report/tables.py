@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from frcnn.metrics.matching import Boxes, Tally
+from frcnn.metrics.scores import defined
 from frcnn.report.report_data import ReportData
-from frcnn.utils.arrays import Bools, Doubles
+from frcnn.utils.arrays import Bools
 
 # COCO's sides, in the original's pixels.
 _SIZES = {"small": (0, 32), "medium": (32, 96), "large": (96, np.inf)}
@@ -28,19 +29,15 @@ class Row(NamedTuple):
 
     @property
     def precision(self) -> float | None:
-        return _defined(self._tally.precision)
+        return defined(self._tally.precision)
 
     @property
     def recall(self) -> float | None:
-        return _defined(self._tally.recall)
+        return defined(self._tally.recall)
 
     @property
     def _tally(self) -> Tally:
         return Tally(np.array(self.found), np.array(self.detections), np.array(self.objects))
-
-
-def _defined(share: Doubles) -> float | None:
-    return None if np.isnan(share) else float(share)
 
 
 class Counts(NamedTuple):

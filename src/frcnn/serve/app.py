@@ -23,16 +23,20 @@ from frcnn.images.decoding import load_fitted
 from frcnn.images.depth import PixelRange
 from frcnn.images.sizes import fitted_size
 from frcnn.inference.streaming import Streamer
+from frcnn.model.thresholds import thresholds_for, with_conf
+from frcnn.serve.guard import Guard
 from frcnn.serve.uploads import uploaded
 from frcnn.serve.worker import Worker
 from frcnn.utils.console import log
 
 MOST_WAITING = 64
 _PREVIEW_SIDE = 4096
+_SECONDS_TO_STOP = 10
 _PAGE = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
+    "/docs": ("docs.html", "text/html"),
+    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("page", "connection", "drawing")},
 }
 _BINARY = {"type": "string", "format": "binary"}
 _TAKES_AN_IMAGE: dict[str, Any] = {
@@ -47,6 +51,7 @@ _TAKES_AN_IMAGE: dict[str, Any] = {
     },
     "responses": {
         400: {"description": "Not an image, or a damaged one"},
+        403: {"description": "From another site's page, or under a foreign host name"},
         413: {"description": "Over 50 MB or 100 megapixels"},
         503: {"description": "The queue is full"},
     },
@@ -69,14 +74,20 @@ class Prediction(BaseModel):
 
 
 def create_app(predictor: Streamer, options: ServeOptions) -> FastAPI:
-    app = FastAPI(title="frcnn", version=__version__, redoc_url=None)
+    app = FastAPI(title="frcnn", version=__version__, docs_url=None, redoc_url=None)
+    allowed = [name.strip() for name in (options["allow_host"] or "").split(",") if name.strip()]
+    app.add_middleware(Guard, listens_on=options["host"], allowed=allowed)
     worker = Worker(predictor, options)
     previews = ThreadPoolExecutor(1)
     waiting = 0
     pixel_range = predictor.spec.resize_rule.pixel_range
-    confidence = predictor.spec.confidence if options["conf"] is None else options["conf"]
+    spec = with_conf(predictor.spec, options["conf"])
+    defaults = thresholds_for(spec, classes=options["classes"])
+    served = {
+        name: round(float(own), 4) for name, own in zip(spec.classes, defaults, strict=True) if own <= 1
+    }
     # A wrong option fails now, and not in each request.
-    worker.submit(Image.new("RGB", (64, 64)), 1).result()
+    worker.submit(Image.new("RGB", (64, 64)), defaults).result()
 
     @asynccontextmanager
     async def admitted(request: Request) -> AsyncIterator[IO[bytes]]:
@@ -87,6 +98,8 @@ def create_app(predictor: Streamer, options: ServeOptions) -> FastAPI:
         try:
             async with uploaded(request) as file:
                 yield file
+        except asyncio.CancelledError:  # uvicorn would print its traceback
+            raise HTTPException(503, "the server is stopping") from None
         except FrcnnError as error:
             raise HTTPException(400, str(error).removeprefix("image: ")) from None
         finally:
@@ -95,11 +108,17 @@ def create_app(predictor: Streamer, options: ServeOptions) -> FastAPI:
     @app.post("/predict", response_model=Prediction, **_TAKES_AN_IMAGE)
     async def predict(
         request: Request,
-        conf: Annotated[float, Query(ge=0, le=1, description="The lowest score to keep")] = confidence,
+        conf: Annotated[
+            str | None, Query(description="The lowest score to keep: 0.4, or cat=0.1,dog=0.6")
+        ] = None,
     ) -> Response:
         """The objects in one image, which is the body or a form's file."""
+        try:
+            thresholds = thresholds_for(spec, conf, options["classes"])
+        except FrcnnError as error:
+            raise HTTPException(422, str(error)) from None
         async with admitted(request) as file:
-            return JSONResponse((await asyncio.wrap_future(worker.submit(file, conf))).to_dict())
+            return JSONResponse((await asyncio.wrap_future(worker.submit(file, thresholds))).to_dict())
 
     @app.post("/preview", response_class=Response, **_TAKES_AN_IMAGE)
     async def preview(request: Request) -> Response:
@@ -115,8 +134,9 @@ def create_app(predictor: Streamer, options: ServeOptions) -> FastAPI:
         """The model's classes and default confidence, and how many requests are in the queue."""
         return {
             "status": "ok",
-            "classes": predictor.spec.classes,
-            "confidence": confidence,
+            "classes": list(served),
+            "confidence": spec.confidence,
+            "thresholds": served,
             "waiting": waiting,
         }
 
@@ -143,7 +163,7 @@ def serve(predictor: Streamer, options: ServeOptions) -> None:
         # Or a body would wait 40 ms behind its header.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         config = uvicorn.Config(
-            create_app(predictor, options), log_level="warning", timeout_graceful_shutdown=10
+            create_app(predictor, options), log_level="warning", timeout_graceful_shutdown=_SECONDS_TO_STOP
         )
         name = f"[{host}]" if ":" in host else host
         log.info(f"Serving on http://{name}:{listener.getsockname()[1]} (Ctrl-C stops)")

@@ -6,17 +6,20 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import NamedTuple
 
+import numpy as np
+
 from frcnn.config import DetectOptions
 from frcnn.detections import Detections
 from frcnn.images.decoding import ImageLike
 from frcnn.inference.streaming import Streamer
+from frcnn.utils.arrays import Floats
 
 _MOST_AT_ONCE = 32
 
 
 class _Job(NamedTuple):
     image: ImageLike
-    conf: float
+    thresholds: Floats  # [K]
     answer: Future[Detections]
 
 
@@ -27,8 +30,8 @@ class Worker:
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         Thread(target=self._work, daemon=True).start()
 
-    def submit(self, image: ImageLike, conf: float) -> Future[Detections]:
-        job = _Job(image, conf, Future())
+    def submit(self, image: ImageLike, thresholds: Floats) -> Future[Detections]:
+        job = _Job(image, thresholds, Future())
         job.answer.set_running_or_notify_cancel()  # so it cannot be cancelled under the thread
         self._jobs.put(job)
         return job.answer
@@ -43,13 +46,13 @@ class Worker:
         waiting = deque(jobs)
         # A higher threshold only takes results off the end, so the lowest serves them all.
         images = [job.image for job in jobs]
-        lowest = min(job.conf for job in jobs)
+        lowest = np.min([job.thresholds for job in jobs], 0)
         try:
             for found in self.predictor.stream(
                 images, lowest, self.options, lambda error: waiting.popleft().answer.set_exception(error)
             ):
                 job = waiting.popleft()
-                job.answer.set_result(found[found.scores >= job.conf])
+                job.answer.set_result(found.above(job.thresholds))
         except Exception as error:  # one image's fault must cost the others nothing
             if len(jobs) == 1:
                 jobs[0].answer.set_exception(error)

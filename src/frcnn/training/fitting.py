@@ -47,6 +47,7 @@ def _fitted(spec: ModelSpec, classes: list[str], measured: Measurements, imgsz: 
     return replace(
         _with_limits(spec, measured.most_objects),
         classes=classes,
+        class_confidences={},
         image_size=imgsz or max(spec.image_size, measured.image_size(preset)),
         vote_iou=preset.spec.vote_iou,
         tile=None,

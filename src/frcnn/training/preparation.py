@@ -102,10 +102,17 @@ def _new_run(
     spec = spec_of(start)
     model_folder = None if isinstance(start, str) else Path(config.model).parent
     data = load_run_data(
-        config.data, options["val"], options["unlabelled"], spec, options["seed"], model_folder
+        config.data,
+        options["val"],
+        options["unlabelled"],
+        spec,
+        options["seed"],
+        model_folder,
+        options["classes"],
     )
     of_the_data: dict[str, Any] = {
         "trained_on": remember(data.training, spec.trained_on),
+        "class_map": data.class_map,
         "pixel_range": data.pixel_range() or spec.pixel_range,
     }
     spec = replace(spec, **of_the_data)
@@ -190,7 +197,7 @@ def _write_config(run: PreparedRun) -> None:
     setup = run.setup
     data = run.data
     spec = asdict(setup.spec)
-    del spec["confidence"]  # validation finds it later
+    del spec["confidence"], spec["class_confidences"]  # validation finds them later
     del spec["trained_on"]
     boxes = count_by_class(data.training, len(data.dataset.classes))
     content = {

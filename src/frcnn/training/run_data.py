@@ -2,12 +2,13 @@
 
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from frcnn.config import TrainOptions, Unlabelled
+from frcnn.config import Names, TrainOptions, Unlabelled, listed
+from frcnn.datasets.classes import ClassMap, class_map, with_class_map
 from frcnn.datasets.dataset import Dataset, Sample
 from frcnn.datasets.discovery import load_dataset
 from frcnn.datasets.splitting import has_validation_split, split_for_training, training_split
@@ -31,6 +32,7 @@ class RunData:
     training: list[Sample]
     validation: list[Sample]
     held_out: bool  # whether the validation images were taken from the training split
+    class_map: ClassMap = field(default_factory=dict)
 
     @cached_property
     def fingerprint(self) -> DatasetFingerprint:
@@ -63,18 +65,24 @@ def load_run_data(
     spec: ModelSpec,
     seed: int,
     run_folder: Path | None = None,
+    classes: Names | None = None,
 ) -> RunData:
     """`spec` is the starting model's, and `run_folder` is where its file lies."""
-    dataset = _in_classes_for(spec, load_dataset(data, val, unlabelled))
+    dataset = load_dataset(data, val, unlabelled)
+    mapping = class_map(listed(classes), dataset.classes) if classes else {}
+    dataset = _in_classes_for(spec, with_class_map(dataset, mapping))
+    if mapping and not dataset.labelled():
+        raise FrcnnError(f"{data}: there is no object of {', '.join(dataset.classes)}")
     seen = held_out.trained_on([*training_split(dataset), *_given_validation(dataset)], spec, run_folder)
-    return RunData(dataset, *split_for_training(dataset, seed, seen, val_was_named=val is not None))
+    return RunData(dataset, *split_for_training(dataset, seed, seen, val_was_named=val is not None), mapping)
 
 
 def reload_run_data(
     data: str, options: TrainOptions, spec: ModelSpec, saved: DatasetFingerprint, merge_copies: bool
 ) -> RunData:
     """Split as `saved` says, so that no later rule for splitting can change a run that has begun."""
-    dataset = _in_classes_for(spec, load_dataset(data, options["val"], options["unlabelled"], merge_copies))
+    dataset = load_dataset(data, options["val"], options["unlabelled"], merge_copies)
+    dataset = _in_classes_for(spec, with_class_map(dataset, spec.class_map))
     own = training_split(dataset)
     roles = saved.roles_of(train=own, val=_given_validation(dataset))
     training = [sample for role, sample in roles if role == "train"]

@@ -12,7 +12,9 @@ from frcnn.datasets.dataset import count_boxes
 from frcnn.inference.predictor import Predictor
 from frcnn.metrics.evaluation import Evaluation, evaluate
 from frcnn.metrics.scores import Scores, score
+from frcnn.metrics.thresholds import best_by_class
 from frcnn.model.faster_rcnn import FasterRcnn
+from frcnn.model.spec import ModelSpec
 from frcnn.runtime.distributed import ProcessGroup
 from frcnn.training.augment import plain_augmenter
 from frcnn.training.interrupts import SignalCatcher
@@ -33,7 +35,7 @@ _LARGEST_SHARE_OF_BUDGET = 0.1
 _OBJECTS_TO_CHOOSE_BY = 50
 # The report's galleries draw cases of each class, and decode some validation images for them.
 _SECONDS_TO_FINISH = 3.5
-_SECONDS_A_CLASS = 0.05
+_SECONDS_A_CLASS = 0.1
 _SECONDS_A_PIXEL = 5e-9
 _IMAGES_IN_GALLERIES = 150
 
@@ -92,8 +94,12 @@ class Validator:
 
         if self._best_ap <= scores.AP or count_boxes(self.samples) < _OBJECTS_TO_CHOOSE_BY:
             if self.group.is_main:
-                spec = replace(model.spec, confidence=evaluation.matching.best_confidence())
-                save_model(model, self.path, spec, validation_AP=repr(scores.AP))
+                save_model(
+                    model,
+                    self.path,
+                    _with_best_thresholds(model.spec, evaluation),
+                    validation_AP=repr(scores.AP),
+                )
             self._best = result
             self._best_ap = scores.AP
         few = max(2, round(self._image_cost * len(self.samples) / 4))  # so that the loss adds little time
@@ -125,7 +131,12 @@ class Validator:
         )
         evaluation = evaluate(self.samples, model.spec.classes, results)
         self.signals.raise_if_caught()
-        return Validation(score(evaluation.samples, evaluation.found, model.spec.classes, "val"), evaluation)
+        classes = model.spec.classes
+        thresholds = _with_best_thresholds(model.spec, evaluation).thresholds_of(classes)
+        scores = score(evaluation.samples, evaluation.found, classes, "val").at(
+            evaluation.matching, thresholds
+        )
+        return Validation(scores, evaluation)
 
     def _images_trained(self) -> int:
         return self.run.state.step * self.run.setup.plan.recipe.batch
@@ -136,6 +147,12 @@ class Validator:
             return -1
         with opened_tensors(self.path, "model file") as file:
             return float((file.metadata() or {}).get("validation_AP", -1))
+
+
+def _with_best_thresholds(spec: ModelSpec, evaluation: Evaluation) -> ModelSpec:
+    matching = evaluation.matching
+    by_class = best_by_class(matching, spec.classes) if len(spec.classes) > 1 else {}
+    return replace(spec, confidence=matching.best_confidence(), class_confidences=by_class)
 
 
 def _loss_batches(run: PreparedRun) -> list[Batch]:

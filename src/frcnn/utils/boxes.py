@@ -26,7 +26,7 @@ def box_areas(boxes: Floats | Doubles) -> Doubles:
 
 def touching(first: Floats | Doubles, second: Floats | Doubles) -> Pairs:
     """Every pair that shares some area."""
-    parts = [(np.zeros(0, np.int64), np.zeros(0, np.int64))]
+    parts: list[tuple[Ints, Ints]] = [(np.zeros(0, np.int64), np.zeros(0, np.int64))]
     # Blocks from top to bottom, so that each meets only a strip of the first list.
     order = np.argsort(second[:, 1], kind="stable")
     for start in range(0, len(order), _BLOCK):

@@ -27,3 +27,5 @@ def needing(extra: str, purpose: str) -> Iterator[None]:
             f"{purpose} needs {error.name}, which is not installed; "
             f'in the folder that frcnn was installed from, run: pip install ".[{extra}]"'
         ) from None
+    except ImportError as error:  # such as OpenCV without a system library
+        raise FrcnnError(f"{purpose} cannot start: {error}") from None

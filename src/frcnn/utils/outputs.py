@@ -4,7 +4,7 @@ import csv
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -70,12 +70,26 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+    with csv_writer(path) as write:
+        for row in rows:
+            write(row)
+
+
+@contextmanager
+def csv_writer(path: Path) -> Iterator[Callable[[Sequence[Any]], object]]:
+    """Gives a function that writes a row."""
     # The mark at the start tells Excel that the file is UTF-8.
     with path.open("w", newline="", encoding="utf-8-sig", errors="backslashreplace") as file:
-        csv.writer(file).writerows(map(_cell, row) for row in rows)
+        writer = csv.writer(file)
+        yield lambda row: writer.writerow(map(_cell, row))
 
 
 def _cell(value: Any) -> Any:
     if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
         return f"'{value}"  # or a spreadsheet would run it as a formula
     return round(value, 4) if isinstance(value, float) else value
+
+
+def require_new(path: Path) -> None:
+    if path.exists():
+        raise FrcnnError(f"{path}: it exists, and nothing is overwritten; choose another name")

@@ -1,110 +1,172 @@
 // Each image is predicted once, at the slider's lowest value. The slider and the classes then only redraw.
-const SHOWN_SIDE = 1280, SAVED_SIDE = 4096;
-const slider = document.querySelector("#confidence");
-const model = await (await fetch("health")).json();
-const hidden = new Set(), cards = new Set();
+import { Connection } from "./connection.js";
+import { draw } from "./drawing.js";
+
+const SHOWN_SIDE = 1280;
+const LEAST_TEXT = 12;  // CSS pixels
+const IMAGE_NAME = /\.(avif|bmp|gif|hei[cf]|jfif|jp2|jpe?g|p[gnp]m|png|tiff?|webp)$/i;
+
+const $ = (selector) => document.querySelector(selector);
+const slider = $("#confidence");
+const hidden = new Set();
+const cards = new Set();
+let model = { classes: [], thresholds: {} };
+let common = null;  // the slider's value, once it has been moved
 let turn = Promise.resolve();  // one upload at a time, so that many files cannot fill the queue
 
+const server = new Connection(takeModel, () => { $("#offline").hidden = false; });
 const colour = (name) => `hsl(${(0.14 + 0.618 * model.classes.indexOf(name)) % 1}turn 100% 67.5%)`;
-const visible = (card) => card.result.detections.filter((d) => d.score >= slider.valueAsNumber && !hidden.has(d.label));
+const usual = (detection) => detection.score >= model.thresholds[detection.label];
+const visible = (card) => card.result.detections.filter(
+  (detection) => (common === null ? usual(detection) : detection.score >= common) && !hidden.has(detection.label),
+);
 
-async function post(route, file) {
-  const response = await fetch(route, { method: "POST", body: file });
-  if (!response.ok) throw new Error((await response.json()).detail);
-  return response;
+function takeModel({ classes, thresholds, confidence }) {
+  $("#offline").hidden = true;
+  if (JSON.stringify({ classes, thresholds }) === JSON.stringify(model)) return;
+  model = { classes, thresholds };
+  common = null;
+  slider.value = confidence;
+  hidden.clear();
+  $("#classes").replaceChildren(...classes.map(classBox));
+  for (const card of cards) if (card.result) predict(card);  // those were another model's
+  showAll();
 }
 
-async function decode(file, { width, height }, side) {
-  // Only a JPEG is sure to look here as it did to the model: browsers lack TIFF, and blend transparency.
-  const source = file.type === "image/jpeg" ? await createImageBitmap(file).catch(() => null) : null;
-  const whole = source?.width === width ? source : await createImageBitmap(await (await post("preview", file)).blob());
-  const scale = Math.min(side, Math.max(width, height, SHOWN_SIDE)) / Math.max(width, height);
-  const [resizeWidth, resizeHeight] = [width, height].map((length) => Math.ceil(length * scale));
-  return createImageBitmap(whole, { resizeWidth, resizeHeight, resizeQuality: "high" });
+function classBox(name) {
+  const label = document.createElement("label");
+  const box = Object.assign(document.createElement("input"), { type: "checkbox", checked: true });
+  box.onchange = () => {
+    if (box.checked) hidden.delete(name); else hidden.add(name);
+    showAll();
+  };
+  label.style.background = colour(name);
+  label.append(box, ` ${name}`);
+  return label;
 }
 
-function draw(canvas, picture, card) {
-  Object.assign(canvas, { width: picture.width, height: picture.height });
-  const pen = canvas.getContext("2d"), scale = picture.width / card.result.width;
-  const size = Math.max(picture.width, picture.height) / 52, worstFirst = visible(card).reverse();
-  pen.drawImage(picture, 0, 0);
-  Object.assign(pen, { font: `${size}px system-ui, sans-serif`, lineWidth: size / 7, textBaseline: "middle" });
-  for (const { box, label } of worstFirst) {
-    pen.strokeStyle = colour(label);
-    pen.strokeRect(...[box[0], box[1], box[2] - box[0], box[3] - box[1]].map((value) => value * scale));
-  }
-  for (const { box, label, score } of worstFirst.length > 100 ? [] : worstFirst) {  // captions would bury a crowd
-    const caption = `${label} ${score.toFixed(2)}`, width = pen.measureText(caption).width + size / 2;
-    const x = Math.max(0, Math.min(box[0] * scale, canvas.width - width)), y = Math.max(0, box[1] * scale - 1.3 * size);
-    pen.fillStyle = colour(label);
-    pen.fillRect(x, y, width, 1.3 * size);
-    pen.fillStyle = "#000";
-    pen.fillText(caption, x + size / 4, y + 0.7 * size);
-  }
+function predict(card) {
+  const { signal } = card.removal;
+  setResult(card, null, "Waiting…");
+  turn = turn.then(async () => {
+    signal.throwIfAborted();
+    const result = JSON.parse(await (await server.post(`predict?conf=${slider.min}`, card.file, signal)).text());
+    // Only a JPEG is sure to look here as it did to the model: browsers lack TIFF, and have their own depth.
+    const own = card.file.type === "image/jpeg" ? await createImageBitmap(card.file).catch(() => null) : null;
+    card.source ??= own?.width === result.width ? card.file : await server.post("preview", card.file, signal);
+    const scale = SHOWN_SIDE / Math.max(result.width, result.height);
+    const [resizeWidth, resizeHeight] = [result.width, result.height].map((side) => Math.ceil(side * scale));
+    card.image ??= await createImageBitmap(own ?? card.source, { resizeWidth, resizeHeight, resizeQuality: "high" });
+    setResult(card, result);
+    show(card);
+  }).catch((error) => fail(card, error));
+}
+
+function setResult(card, result, status = "") {
+  card.result = result;
+  for (const part of ["canvas", ".picture", ".json"]) card.part(part).hidden = !result;
+  card.part(".status").textContent = status;
+}
+
+function fail(card, error) {
+  card.figure.classList.add("failed");
+  card.part(".status").textContent = error.message;
 }
 
 function show(card) {
-  draw(card.part("canvas"), card.picture, card);
-  const counts = new Map();
-  for (const { label } of visible(card)) counts.set(label, (counts.get(label) ?? 0) + 1);
-  card.part(".status").textContent = [...counts].map(([name, count]) => `${count} ${name}`).join(", ") || "Nothing found";
+  if (!card.result) return;
+  const canvas = Object.assign(card.part("canvas"), { width: card.image.width, height: card.image.height });
+  const onScreen = Math.min(canvas.clientWidth / canvas.width, canvas.clientHeight / canvas.height) || 1;
+  const shown = visible(card);
+  const textSize = Math.max(SHOWN_SIDE / 52, LEAST_TEXT / onScreen);
+  draw(canvas, card.image, shown, { scale: canvas.width / card.result.width, textSize, colour });
+
+  const counts = [...Map.groupBy(shown, ({ label }) => label)].map(([name, own]) => `${own.length} ${name}`);
+  const filtered = card.result.detections.filter((detection) => usual(detection) && !shown.includes(detection));
+  const parts = [counts.join(", "), filtered.length ? `${filtered.length} hidden by your filters` : ""];
+  card.part(".status").textContent = parts.filter(Boolean).join("; ") || "Nothing found";
 }
 
 function showAll() {
-  document.querySelector("#threshold").value = slider.valueAsNumber.toFixed(2);
+  const defaults = [...new Set(Object.values(model.thresholds))];
+  $("#threshold").value = common?.toFixed(2) ?? (defaults.length === 1 ? defaults[0] : "by class");
   cards.forEach(show);
 }
 
-function save(blob, file, ending) {
-  const link = Object.assign(document.createElement("a"), {
-    href: URL.createObjectURL(blob), download: `${file.name.replace(/\.[^.]*$/, "")}-detections.${ending}`,
-  });
+function save(blob, card, ending) {
+  const name = `${card.file.name.replace(/\.[^.]*$/, "")}-detections.${ending}`;
+  const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(blob), download: name });
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
 
-function add(file) {
-  const figure = document.querySelector("#card").content.firstElementChild.cloneNode(true);
-  const card = { part: (selector) => figure.querySelector(selector) };
+// At the image's own size, so that the saved JSON fits it. It needs no server.
+async function savePicture(card) {
+  const { width, height } = card.result;
+  const canvas = new OffscreenCanvas(width, height);
+  const image = await createImageBitmap(card.source).catch(() => card.image);
+  const textSize = Math.max(LEAST_TEXT, Math.max(width, height) / 52);
+  draw(canvas, image, visible(card), { scale: 1, textSize, colour });
+  save(await canvas.convertToBlob({ type: "image/jpeg", quality: 0.92 }), card, "jpg");
+}
+
+function addCard(file) {
+  const figure = $("#card").content.firstElementChild.cloneNode(true);
+  const card = { file, figure, removal: new AbortController(), part: (selector) => figure.querySelector(selector) };
   card.part(".name").textContent = file.name;
-  card.part(".remove").onclick = () => { cards.delete(card); figure.remove(); };
+  card.part(".remove").onclick = () => {
+    card.removal.abort();
+    cards.delete(card);
+    figure.remove();
+  };
   card.part(".json").onclick = () => {
-    save(new Blob([JSON.stringify({ ...card.result, image: file.name, detections: visible(card) })]), file, "json");
+    save(new Blob([JSON.stringify({ ...card.result, image: file.name, detections: visible(card) })]), card, "json");
   };
-  card.part(".picture").onclick = async () => {
-    const canvas = document.createElement("canvas");
-    draw(canvas, await decode(file, card.result, SAVED_SIDE), card);
-    canvas.toBlob((blob) => save(blob, file, "jpg"), "image/jpeg", 0.92);
-  };
-  turn = turn.then(async () => {
-    card.result = await (await post(`predict?conf=${slider.min}`, file)).json();
-    card.picture = await decode(file, card.result, SHOWN_SIDE);
-    figure.querySelectorAll("[hidden]").forEach((part) => { part.hidden = false; });
-    if (figure.isConnected) cards.add(card);
-    show(card);
-  }).catch((error) => {
-    figure.classList.add("failed");
-    card.part(".status").textContent = error.message;
-  });
+  card.part(".picture").onclick = () => savePicture(card).catch((error) => fail(card, error));
+  cards.add(card);
+  predict(card);
   return figure;
 }
 
-const addAll = (files) => document.querySelector("#cards").prepend(...[...files].map(add));
-
-for (const name of model.classes) {
-  const label = document.createElement("label");
-  const box = Object.assign(document.createElement("input"), { type: "checkbox", checked: true });
-  box.onchange = () => { box.checked ? hidden.delete(name) : hidden.add(name); showAll(); };
-  label.style.background = colour(name);
-  label.append(box, ` ${name}`);
-  document.querySelector("#classes").append(label);
+function addAll(files) {
+  if (!files.length) return;
+  $("#cards").prepend(...[...files].map(addCard));
+  scrollTo(0, 0);
 }
-slider.value = model.confidence;
-slider.oninput = showAll;
-showAll();
 
-document.querySelector("#files").onchange = ({ target }) => { addAll(target.files); target.value = ""; };
+// A dropped folder's images, with those of its subfolders.
+async function filesIn(entry, isInside = false) {
+  if (isInside && (entry.name.startsWith(".") || (entry.isFile && !IMAGE_NAME.test(entry.name)))) return [];
+  if (entry.isFile) return [await new Promise((resolve, reject) => { entry.file(resolve, reject); })];
+  const reader = entry.createReader();
+  const entries = [];
+  for (let more = [null]; more.length; entries.push(...more)) {  // they come a hundred at a time
+    more = await new Promise((resolve, reject) => { reader.readEntries(resolve, reject); });
+  }
+  entries.sort((a, b) => a.name.localeCompare(b.name));
+  return (await Promise.all(entries.map((own) => filesIn(own, true)))).flat();
+}
+
+slider.oninput = () => {
+  common = slider.valueAsNumber;
+  showAll();
+};
+$("#files").onchange = ({ target }) => {
+  addAll(target.files);
+  target.value = "";
+};
+window.onresize = showAll;
 document.onpaste = (event) => addAll(event.clipboardData.files);
-document.ondragover = (event) => { event.preventDefault(); document.body.classList.add("dragging"); };
 document.ondragleave = () => document.body.classList.remove("dragging");
-document.ondrop = (event) => { event.preventDefault(); document.ondragleave(); addAll(event.dataTransfer.files); };
+document.ondragover = (event) => {
+  event.preventDefault();
+  document.body.classList.add("dragging");
+};
+document.ondrop = async (event) => {
+  event.preventDefault();
+  document.ondragleave();
+  const items = [...event.dataTransfer.items].filter((item) => item.kind === "file");
+  const found = items.map((item) => (item.webkitGetAsEntry()?.isDirectory ? filesIn(item.webkitGetAsEntry()) : item.getAsFile()));
+  addAll((await Promise.all(found)).flat());
+};
+server.reach();
