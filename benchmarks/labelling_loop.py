@@ -1,6 +1,6 @@
 """Plays the labelling loop, with a set's true labels standing in for the person.
 
-    python benchmarks/labelling_loop.py DATA [--batch 30] [--rounds 2] [--seeds 0 1] [--time 75s]
+    python benchmarks/labelling_loop.py DATA [--batch 30] [--rounds 2] [--seeds 0 1] [--time 60s]
 
 It starts from one random batch of the training split. Each round adds a batch, picked by `frcnn label` or at
 random, and fine-tunes the last model for the same time. The val split is scored, and is not shown to
@@ -69,7 +69,7 @@ def main():
     parser.add_argument("--batch", type=int, default=30)
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
-    parser.add_argument("--time", default="75s")
+    parser.add_argument("--time", default="60s")
     args = parser.parse_args()
     logging.getLogger("frcnn").setLevel("ERROR")
     time.monotonic = time.process_time  # before frcnn.Detector is first imported

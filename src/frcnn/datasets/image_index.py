@@ -48,6 +48,11 @@ def _folder_key(folder: str) -> Key:
     return tuple(part for part in folded(folder).split(os.sep) if part not in generic)
 
 
+def telling_folders(image: str) -> list[str]:
+    """Those of its folders that tell it from another image of its name."""
+    return [part for part in files.folder_of(image).split(os.sep)[1:] if _folder_key(part)]
+
+
 def _key(path: str) -> Key:
     return (*_folder_key(path.rpartition(os.sep)[0]), _stem_key(files.name_of(path)))
 

@@ -48,4 +48,4 @@ def read_stream(address: str, stride: int = 1) -> Iterator[video.Frame]:
 def _without_secrets(address: str) -> str:
     """For results and messages. A camera's address often holds its password."""
     scheme, _, rest = address.partition("://")
-    return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}"
+    return f"{scheme}://{rest.partition('?')[0].rpartition('@')[2]}"

@@ -1,6 +1,5 @@
 """The images of a project that have labels, and those that still lack them."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from frcnn.datasets import files
 from frcnn.datasets.candidates import NoLabels
 from frcnn.datasets.dataset import Labelling, Sample
 from frcnn.datasets.discovery import load_dataset
-from frcnn.datasets.image_index import FOLDER_JOINER, folded
+from frcnn.datasets.image_index import FOLDER_JOINER, folded, telling_folders
 
 _NO_PHOTOS = re.compile(r"(?i)(\w*[ _-])?masks?|segmentation(class|object)\w*")  # as a folder's name
 
@@ -52,6 +51,6 @@ def telling_stems(chosen: list[str], pool: Pool) -> dict[str, str]:
 def _ever_longer_names(image: str) -> Iterator[str]:
     name = files.stem_of(image)
     yield name
-    for folder in reversed(files.folder_of(image).split(os.sep)[1:]):
+    for folder in reversed(telling_folders(image)):
         name = folder + FOLDER_JOINER + name
         yield name

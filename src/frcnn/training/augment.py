@@ -15,12 +15,11 @@ from frcnn.training.plan import Plan
 from frcnn.training.transforms import (
     ColourJitter,
     Example,
-    HorizontalFlip,
+    Flip,
     Mosaic,
     QuarterTurns,
     Rotation,
     Transform,
-    VerticalFlip,
     WholeImage,
     apply,
 )
@@ -80,9 +79,9 @@ def training_augmenter(
     )
     steps: list[Transform] = [mosaic]
     if options["flip"]:
-        steps.append(HorizontalFlip())
+        steps.append(Flip())
     if is_on(options["vflip"]):
-        steps.append(VerticalFlip())
+        steps.append(Flip(upside_down=True))
     if options["rotate"]:
         steps.append(Rotation(options["rotate"], rule.padding_colour))
     largest_shown = ResizeRule(round(plan.image_size * scale), pixel_range=rule.pixel_range)
@@ -94,5 +93,5 @@ def plain_augmenter(samples: list[Sample], rule: ResizeRule, flip: bool) -> Augm
     """Each image as prediction would see it, or its mirror image."""
     steps: list[Transform] = [WholeImage()]
     if flip:
-        steps.append(HorizontalFlip())
+        steps.append(Flip())
     return Augmenter(samples, ImageCache(samples, rule), steps, rule.size, rule.padding_colour)

@@ -127,7 +127,7 @@ def _new_run(
     )
     model.spec = replace(model.spec, **of_the_data)
     crop_side, crops = (cropping.side, len(images.training)) if cropping else (None, None)
-    setup = Setup(config.with_absolute_paths(), model.spec, plan, crop_side, crops)
+    setup = Setup(config.for_storing(), model.spec, plan, crop_side, crops)
     state = TrainState()
 
     with run_folder.locked(output_folder(options["out"], "train")) as folder:

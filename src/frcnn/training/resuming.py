@@ -40,6 +40,6 @@ def find_earlier_run(
     if resume or (folder / CHECKPOINT).exists():
         setup = read_setup(folder)
         config = config.resumed(setup.config, folder, given if resume else None)
-        return config, StoppedRun(folder, replace(setup, config=config.with_absolute_paths()))
+        return config, StoppedRun(folder, replace(setup, config=config.for_storing()))
     run_folder.require_free(folder)
     return config.with_options(out=folder), None

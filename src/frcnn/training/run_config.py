@@ -37,10 +37,11 @@ class RunConfig:
     def with_options(self, **changes: Unpack[TrainOptions]) -> "RunConfig":
         return replace(self, options=self.options | changes)
 
-    def with_absolute_paths(self) -> "RunConfig":
-        """The same data from any working folder."""
+    def for_storing(self) -> "RunConfig":
+        """As a checkpoint has it: the same data from any working folder, and no function."""
         val = self.options["val"]
-        return replace(self, data=absolute(self.data)).with_options(val=val and absolute(str(val)))
+        stored = replace(self, data=absolute(self.data), transform=None)
+        return stored.with_options(val=val and absolute(str(val)))
 
     def folder_under_torchrun(self) -> Path | None:
         """One that the job finds again when it is restarted."""

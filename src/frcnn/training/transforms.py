@@ -115,27 +115,19 @@ class ColourJitter:
 
 
 @dataclass(frozen=True)
-class HorizontalFlip:
-    probability: float = 0.5
+class Flip:
+    """Of half of the examples."""
+
+    upside_down: bool = False
 
     def __call__(self, example: Example, rng: Generator) -> Example:
-        if rng.random() >= self.probability:
+        if rng.random() >= 0.5:
             return example
+        axis = int(self.upside_down)
         boxes = example.boxes.copy()
-        boxes[:, [0, 2]] = example.size[0] - boxes[:, [2, 0]]
-        return replace(example, image=example.image.transpose(Image.Transpose.FLIP_LEFT_RIGHT), boxes=boxes)
-
-
-@dataclass(frozen=True)
-class VerticalFlip:
-    probability: float = 0.5
-
-    def __call__(self, example: Example, rng: Generator) -> Example:
-        if rng.random() >= self.probability:
-            return example
-        boxes = example.boxes.copy()
-        boxes[:, [1, 3]] = example.size[1] - boxes[:, [3, 1]]
-        return replace(example, image=example.image.transpose(Image.Transpose.FLIP_TOP_BOTTOM), boxes=boxes)
+        boxes[:, [axis, axis + 2]] = example.size[axis] - boxes[:, [axis + 2, axis]]
+        way = Image.Transpose.FLIP_TOP_BOTTOM if self.upside_down else Image.Transpose.FLIP_LEFT_RIGHT
+        return replace(example, image=example.image.transpose(way), boxes=boxes)
 
 
 class QuarterTurns:

@@ -69,7 +69,9 @@ def read(path: str) -> LabelFile | None:
         for line, row in _rows(lines, table):
             with reading(f"{path}: line {line}"):
                 _add(records, row, columns, path)
-    file = LabelFile(path, [], list(records.values()), secondary=bool(_SCORES.intersection(table.header)))
+    # Beside other labels, such a table is likelier to hold predictions, or the places of tiles.
+    is_doubtful = columns.name is None or not _SCORES.isdisjoint(table.header)
+    file = LabelFile(path, [], list(records.values()), secondary=is_doubtful)
     used = {columns.image, *columns.box, *columns.size}
     others = [name for place, name in enumerate(table.header) if name and place not in used]
     if columns.name is None and others:
@@ -143,9 +145,10 @@ def _columns(table: _Table) -> _Columns:
     image = need(_IMAGE, prefixed=False)
     name = take(" ".join(CLASS_KEYS))
     names = {_BOX_PREFIX.sub("", own) for own in header}
-    is_from_zero = "x0" in names  # x1 is then the right side
-    has_right = names & {*_RIGHT.split()} - (set() if is_from_zero else {"x1"})
-    if has_right or names & {*_BOTTOM.split()} - {"y1"}:
+    far_sides = names & {*_RIGHT.split(), *_BOTTOM.split()}
+    if "x0" not in names:  # x1 and y1 are then the near sides
+        far_sides -= {"x1", "y1"}
+    if far_sides:
         layout, box = "corners", [need(_LEFT), need(_TOP), need(_RIGHT), need(_BOTTOM)]
     elif names & {*_CENTRE_X.split()}:
         layout, box = "centre", [need(_CENTRE_X), need(_CENTRE_Y), need("w width"), need("h height")]
