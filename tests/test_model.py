@@ -146,3 +146,12 @@ def test_a_failed_download_is_an_error_and_not_random_weights(monkeypatch):
     monkeypatch.setattr("timm.models._builder.load_pretrained", offline)
     with pytest.raises(FrcnnError, match="--no-pretrained"):
         Backbone("test_resnet", [8, 16, 32], 128, None, Pretrained("test_resnet"))
+
+
+def test_a_crowd_taken_in_blocks_gives_the_same_detections(monkeypatch):
+    model = tiny_model(vote_iou=0.6).eval()
+    inputs = torch.randint(0, 256, (2, 64, 96, 3), dtype=torch.uint8), torch.tensor([[96.0, 64]] * 2), 0
+    whole = model(*inputs)
+    monkeypatch.setattr("frcnn.model.box_head._ROIS_A_BLOCK", 16)
+    monkeypatch.setattr("frcnn.model.box_head._RESULTS_A_BLOCK", 7)
+    torch.testing.assert_close(model(*inputs)[:4], whole[:4], atol=1e-3, rtol=0)

@@ -30,11 +30,16 @@ def quantize(network: Any, inputs: Iterator[Prepared], scratch: Path) -> Any:
     # So does the first, which is cheap, and would lose more accuracy than all the others together.
     exact = {next(node for node in network.graph if node.op_type in _LAYERS)}
     exact |= _after_the_hidden_layers(network.graph)
+    kinds = _LAYERS + _BETWEEN_LAYERS
+    if any(node.op_type == "LayerNormalization" for node in network.graph):
+        # A ConvNeXt's running sum has a few very large channels, and 8 bits would flatten the others.
+        kinds = _LAYERS
+        exact |= {node for node in network.graph if node.attributes.get_int("group", 1) > 1}
     quantization.quantize_static(
         ir.to_proto(network),
         scratch / "int8.onnx",
         _Feeds(inputs),
-        op_types_to_quantize=_LAYERS + _BETWEEN_LAYERS,
+        op_types_to_quantize=kinds,
         nodes_to_exclude=[node.name for node in exact],
         activation_type=quantization.QuantType.QUInt8,
         per_channel=True,

@@ -20,6 +20,9 @@ from frcnn.ops.sampling import sample
 _POSITIVE_IOU = 0.5
 _JITTER = 0.13  # the standard deviation of each side's move, as a share of the box
 _SHARE_FOR_LATER_PASSES = 0.5
+# A model for crowds has thousands of RoIs and results. Taken in blocks, they need little memory.
+_ROIS_A_BLOCK = 1024
+_RESULTS_A_BLOCK = 128
 
 
 class BoxHead(nn.Module):
@@ -110,7 +113,9 @@ class BoxHead(nn.Module):
         places, kept = nms(boxes, scores, valid, nms_iou, spec.max_detections, groups=labels)
         boxes, scores, labels = (take(part, places) for part in (boxes, scores, labels))
         if spec.vote_iou:
-            boxes = clip(_voted(boxes, labels, candidates, spec.vote_iou), sizes)  # a mean can round outwards
+            blocks = zip(boxes.split(_RESULTS_A_BLOCK, 1), labels.split(_RESULTS_A_BLOCK, 1), strict=True)
+            voted = torch.cat([_voted(*block, candidates, spec.vote_iou) for block in blocks], 1)
+            boxes = clip(voted, sizes)  # a mean can round outwards
             # Voting pulls neighbours together, so some now overlap too much.
             places, kept = nms(boxes, scores, kept, nms_iou, spec.max_detections, groups=labels)
             boxes, scores, labels = (take(part, places) for part in (boxes, scores, labels))
@@ -118,7 +123,8 @@ class BoxHead(nn.Module):
 
     def _predict(self, maps: Sequence[Tensor], rois: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
         """rois [B, R, 4] -> boxes [B, R, K or 1, 4] and scores [B, R, K]."""
-        logits, deltas = self(maps, rois)
+        blocks = [self(maps, block) for block in rois.split(_ROIS_A_BLOCK, 1)]
+        logits, deltas = (torch.cat(parts, 1) for parts in zip(*blocks, strict=True))
         boxes = self.coder.decode(deltas, rois[:, :, None])
         return clip(boxes.flatten(1, 2), sizes).view_as(deltas), logits.softmax(-1)[..., :-1]
 
