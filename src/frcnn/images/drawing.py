@@ -4,6 +4,7 @@ import colorsys
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,7 +54,7 @@ def draw_boxes(
     """Draws on `image` itself, and returns it.
 
     A caption that would bury an object or an earlier caption gives way to its `brief` form, or to nothing.
-    A key then names the colours of the `classes`.
+    A key names the colours of those `classes` that are left without any.
     """
     # Text follows the image's size, but not so far that it buries small objects.
     object_side = float(np.median((boxes[:, 2:] - boxes[:, :2]).max(1))) if len(boxes) else 0
@@ -71,11 +72,8 @@ def draw_boxes(
                 break
         marks.append(mark)
     draw_marks(image, marks, text_size)
-    unnamed = {
-        label
-        for label, mark, own in zip(labels.tolist(), marks, captions, strict=True)
-        if mark.caption != own
-    }
+    named = (mark.caption == caption for mark, caption in zip(marks, captions, strict=True))
+    unnamed = set(labels.tolist()).difference(compress(labels.tolist(), named))
     if len(classes) > 1:
         _draw_key(image, {label: classes[label] for label in sorted(unnamed)[:_MOST_IN_THE_KEY]}, text_size)
     return image
