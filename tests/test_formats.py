@@ -381,3 +381,10 @@ def test_an_export_without_images_labels_those_of_an_earlier_set(tmp_path, expor
     assert split == {"a.jpg": CAT}
     with pytest.raises(FrcnnError, match=r"no images were found for export\.json; .*IMAGES\+LABELS"):
         load_dataset(tmp_path / "downloads/export.json")
+
+
+def test_an_orphaned_label_does_not_land_on_another_sets_image(tmp_path):
+    yolo_pair(tmp_path, "a/1.jpg")
+    yolo_pair(tmp_path, "b/2.jpg")
+    write(tmp_path / "b/1.txt", "0 0.7 0.7 0.1 0.1")
+    assert contents(load_dataset(f"{tmp_path}/a+{tmp_path}/b"))["all"]["1.jpg"] == [("0", *BOX)]

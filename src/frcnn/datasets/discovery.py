@@ -1,6 +1,7 @@
 """From what the user named to a checked dataset. Nothing is written into it, and nothing is cached."""
 
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from frcnn.config import Unlabelled
@@ -51,7 +52,6 @@ def inspect_dataset(
     merge_copies: bool = True,
 ) -> Dataset:
     """Reads a dataset and lists its problems, fatal ones included. `val` replaces its validation split."""
-
     dataset = _read_joined(str(data), unlabelled, merge_copies)
     if val is not None:
         dataset = with_validation(dataset, _read_joined(str(val), unlabelled, merge_copies))
@@ -81,10 +81,7 @@ def _read_joined(data: str, unlabelled: Unlabelled | None, merge_copies: bool) -
         for error in bare
         if labelled.isdisjoint(error.images)
     ]
-    left = [
-        *(image for part in parts for image in part.unlabelled),
-        *(i for error in bare for i in error.images),
-    ]
+    left = chain(*(part.unlabelled for part in parts), *(error.images for error in bare))
     return replace(
         dataset,
         problems=dataset.problems + problems,

@@ -106,7 +106,8 @@ def _from_folder(
     if config is None and not any(map(is_class_list, others)):
         config, class_lists = _names_from_above(root)
         others += class_lists
-    layout = Layout(root, images, others, config, borrowed=borrowed)
+    # Where a set has images, a label without one is an orphan, and not for another set's image of that name.
+    layout = Layout(root, images, others, config, borrowed=[] if images else borrowed)
     layout.listed = read_split_lists(others, layout.index, problems)
     return layout
 

@@ -31,7 +31,7 @@ _CROPPED = Economy(canvas_share=0.7, rois_share=0.5)
 _LADDER = {
     1000: _CROPPED,
     500: replace(_CROPPED, frozen_stride=8),
-    250: replace(_CROPPED, canvas_share=0.6, frozen_stride=16, size_share=0.75),
+    120: replace(_CROPPED, canvas_share=0.6, frozen_stride=16, size_share=0.75),
 }
 
 

@@ -63,10 +63,8 @@ def plan_training(
     imgsz = cropping.side if cropping else options["imgsz"]
     if isinstance(start, str):
         model = _new_model(start, classes, measured, imgsz, options)
-    elif options["backbone"] or options["backbone_weights"] or not options["pretrained"]:
-        raise FrcnnError("the backbone's options apply to a preset; a trained model keeps its own backbone")
     else:
-        model = carry_over(start, fit_trained(start.spec, classes, measured, imgsz))
+        model = _model_to_fine_tune(start, classes, measured, imgsz, options)
 
     economy = Economy()
     if hardware and _may_economise(model, options, hardware):
@@ -149,6 +147,14 @@ def _with_options(recipe: Recipe, options: TrainOptions) -> Recipe:
     if options["pretrained"]:
         return recipe
     return replace(recipe, backbone_lr_share=1, frozen_stride=0, frozen_batch_norm=False)
+
+
+def _model_to_fine_tune(
+    trained: FasterRcnn, classes: list[str], measured: Measurements, imgsz: int | None, options: TrainOptions
+) -> FasterRcnn:
+    if options["backbone"] or options["backbone_weights"] or not options["pretrained"]:
+        raise FrcnnError("the backbone's options apply to a preset; a trained model keeps its own backbone")
+    return carry_over(trained, fit_trained(trained.spec, classes, measured, imgsz))
 
 
 def _new_model(
