@@ -36,11 +36,11 @@ class Parser(ArgumentParser):
                 return
             flag = word.partition("=")[0]
             if flag.startswith("--") and flag not in flags and " " not in flag:
-                hint = suggest_option(flag[2:].replace("-", "_"), names, _as_flag)
+                hint = suggest_option(flag[2:].replace("-", "_"), names, as_flag)
                 self.error(f"there is no option {flag}{hint}")
 
 
-def _as_flag(name: str) -> str:
+def as_flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
@@ -48,11 +48,11 @@ def add_options(parser: ArgumentParser, options: type) -> None:
     for name, (hint, option) in declared(options).items():
         kind = value_type(hint)
         if kind is bool:
-            parser.add_argument(_as_flag(name), help=option.help, action=BooleanOptionalAction)
+            parser.add_argument(as_flag(name), help=option.help, action=BooleanOptionalAction)
         elif choices(kind):
-            parser.add_argument(_as_flag(name), help=option.help, choices=choices(kind))
+            parser.add_argument(as_flag(name), help=option.help, choices=choices(kind))
         else:
-            parser.add_argument(_as_flag(name), help=option.help, type=kind, metavar=option.metavar)
+            parser.add_argument(as_flag(name), help=option.help, type=kind, metavar=option.metavar)
 
 
 def given_options(args: Namespace, options: type[Options]) -> dict[str, Any]:

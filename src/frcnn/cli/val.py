@@ -52,4 +52,4 @@ def _score(args: Namespace, options: dict[str, Any], group: ProcessGroup) -> int
 
 def _refuse_all_but(allowed: type, options: dict[str, Any], reason: str) -> None:
     for name in options.keys() - declared(allowed).keys():
-        raise FrcnnError(f"--{name.replace('_', '-')} {reason}")
+        raise FrcnnError(f"{arguments.as_flag(name)} {reason}")

@@ -65,7 +65,7 @@ FORMATS = (
         (".xml",),
         read_set=cvat.read,
         lists_every_image=True,
-        writer=Writer(cvat.image_folder, cvat.write),
+        writer=Writer(yolo.image_folder, cvat.write),
     ),
     LabelFormat(
         "label-studio",
@@ -73,7 +73,7 @@ FORMATS = (
         read_set=label_studio.read,
         lists_every_image=True,
         writer=Writer(
-            label_studio.image_folder,
+            yolo.image_folder,
             label_studio.write,
             has_flags=False,
             image_suffixes=label_studio.SHOWN_SUFFIXES,

@@ -12,6 +12,7 @@ from frcnn.datasets.dataset import Dataset, Kind, Labelling, Sample
 from frcnn.datasets.formats import shapes
 from frcnn.datasets.formats.parsing import four_numbers, name_text, number, read_json, reading, stated_size
 from frcnn.datasets.formats.record import LabelFile, Record
+from frcnn.utils.arrays import Box
 
 _YES = (1, "1", "true")
 
@@ -26,7 +27,7 @@ class CocoFile(LabelFile):
 class _Annotation(NamedTuple):
     image_id: Any
     category_id: Any
-    box: shapes.Box
+    box: Box
     kind: Kind
     area: float
 
@@ -105,7 +106,7 @@ def _compact(entry: dict[str, Any]) -> Any:
     return _Annotation(entry["image_id"], entry["category_id"], box, kind, area)
 
 
-def _box(entry: dict[str, Any]) -> shapes.Box | None:
+def _box(entry: dict[str, Any]) -> Box | None:
     values = four_numbers(entry["bbox"]) if entry.get("bbox") else None
     if not (values and any(values)) and entry.get("segmentation"):
         return _around(entry["segmentation"])
@@ -118,7 +119,7 @@ def _box(entry: dict[str, Any]) -> shapes.Box | None:
     return box
 
 
-def _around(segmentation: Any) -> shapes.Box | None:
+def _around(segmentation: Any) -> Box | None:
     """Polygons, or a run-length encoded mask."""
     if isinstance(segmentation, dict):
         from faster_coco_eval.core import mask

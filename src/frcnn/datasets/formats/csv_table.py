@@ -10,6 +10,7 @@ from frcnn.datasets import files
 from frcnn.datasets.formats import shapes, via
 from frcnn.datasets.formats.parsing import four_numbers, number, read_lines, reading, stated_size
 from frcnn.datasets.formats.record import CLASS_KEYS, ONLY_CLASS, LabelFile, Record, plain_key
+from frcnn.utils.arrays import Box
 
 # Each column's names, as `plain_key` spells them. An earlier name wins.
 _IMAGE = (
@@ -197,7 +198,7 @@ def _add(records: dict[str, Record], row: list[str], columns: _Columns, path: st
     records[image].add(name, _box(cells, columns.layout))
 
 
-def _box(cells: list[str], layout: str) -> shapes.Box:
+def _box(cells: list[str], layout: str) -> Box:
     if layout == "list":
         return shapes.from_corner(*four_numbers(re.split(r"[,;\s]+", cells[0].strip("[]() "))))
     what = ("xmin", "ymin", "xmax", "ymax") if layout == "corners" else ("x", "y", "width", "height")

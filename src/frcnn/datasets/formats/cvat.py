@@ -86,10 +86,6 @@ def _add(record: Record, name: str, shape: ET.Element) -> None:
     record.add(name_text(name), box, kind)
 
 
-def image_folder(split: str) -> str:
-    return "images" if split == "all" else f"images/{split}"
-
-
 def write(dataset: Dataset, folder: Path) -> None:
     """A set with splits is a project with subsets, and one without is a task."""
     labelled = [

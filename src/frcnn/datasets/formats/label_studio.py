@@ -14,6 +14,7 @@ from frcnn.datasets.formats import shapes
 from frcnn.datasets.formats.parsing import element, name_text, numbers_at, read_json, reading, write_xml
 from frcnn.datasets.formats.record import ONLY_CLASS, LabelFile, Record
 from frcnn.datasets.image_index import path_in_url
+from frcnn.utils.arrays import Box
 
 TASKS = "tasks.json"
 CONFIG = "label_config.xml"
@@ -101,7 +102,7 @@ def _record(path: str, data: _Task, regions: list[_Region]) -> Record:
     return record
 
 
-def _box(region: _Region) -> shapes.Box | None:
+def _box(region: _Region) -> Box | None:
     """In fractions. A shape turns in pixels, so the image's proportions matter."""
     if "points" in region:
         xs, ys = zip(*((float(x) / 100, float(y) / 100) for x, y in region["points"]), strict=True)
@@ -124,10 +125,6 @@ def _box(region: _Region) -> shapes.Box | None:
         y += (width * sin + height * cos) / 2
         x1, y1, x2, y2 = shapes.turned(shapes.from_centre(x, y, width, height), degrees)
     return x1 / across, y1 / down, x2 / across, y2 / down
-
-
-def image_folder(split: str) -> str:
-    return "images" if split == "all" else f"images/{split}"
 
 
 def write(dataset: Dataset, folder: Path) -> None:

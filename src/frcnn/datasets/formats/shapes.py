@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-Box = tuple[float, float, float, float]
+from frcnn.utils.arrays import Box
 
 
 def bounds(xs: Sequence[float], ys: Sequence[float]) -> Box:

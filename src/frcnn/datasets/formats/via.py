@@ -6,6 +6,7 @@ from typing import Any
 from frcnn.datasets.formats import shapes
 from frcnn.datasets.formats.parsing import name_text, numbers_at, read_json, reading
 from frcnn.datasets.formats.record import CLASS_KEYS, ONLY_CLASS, LabelFile, Record, plain_key
+from frcnn.utils.arrays import Box
 
 
 def read(path: str) -> LabelFile | None:
@@ -67,7 +68,7 @@ def _chosen(value: object) -> list[str]:
     return [] if value is None or not str(value).strip() else [name_text(value)]
 
 
-def _box(shape: dict[str, Any]) -> shapes.Box | None:
+def _box(shape: dict[str, Any]) -> Box | None:
     match shape["name"]:
         case "rect":
             return shapes.from_corner(*numbers_at(shape, "x", "y", "width", "height"))

@@ -19,6 +19,7 @@ from frcnn.datasets.formats.parsing import (
     write_xml,
 )
 from frcnn.datasets.formats.record import Record
+from frcnn.utils.arrays import Box
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
@@ -49,7 +50,7 @@ def _add(record: Record, entry: ET.Element) -> None:
     record.add(name, shapes.turned(_box(entry), _rotation(entry)), Kind.of(difficult=difficult))
 
 
-def _box(entry: ET.Element) -> shapes.Box:
+def _box(entry: ET.Element) -> Box:
     if (box := entry.find("bndbox")) is not None:
         x1, y1, x2, y2 = [number(box.findtext(tag), tag) for tag in _CORNERS]
         if 0 < max(x1, y1) < 1 and max(x2, y2) <= 1:  # fractions, which do not count from 1

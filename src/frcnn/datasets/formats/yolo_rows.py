@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from frcnn.datasets.formats import shapes
+from frcnn.utils.arrays import Box
 
 # A box may reach somewhat outside its image; a value beyond this can only be pixels.
 _LARGEST_FRACTION = 2.0
@@ -18,7 +19,7 @@ def numbers(line: str) -> list[float]:
         raise ValueError(f"{line.strip()[:80]!r} is not a row of numbers `class x y width height`") from None
 
 
-def box_of(values: list[float], has_extras: bool) -> shapes.Box:
+def box_of(values: list[float], has_extras: bool) -> Box:
     """`values` follow the class. With `has_extras`, those after the fourth are no polygon."""
     if len(values) == 5 and not has_extras and not 0 <= values[4] <= 1:
         raise ValueError(
