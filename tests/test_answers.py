@@ -15,6 +15,7 @@ from frcnn.config import by_class
 from frcnn.datasets.classes import class_map
 from frcnn.metrics.comparison import weighted_aps
 from frcnn.metrics.matching import match
+from frcnn.metrics.overlaps import overlaps_of
 from frcnn.metrics.scores import score
 from frcnn.metrics.thresholds import Target, best_by_class, for_target
 from frcnn.weights.model_file import load_model, save_model
@@ -177,7 +178,7 @@ def test_the_bootstraps_ap_is_cocos(detector, shapes):
     weights = np.array([[1.0] * 12, [2, 0] * 6])
     resampled = [(samples, found), (samples[::2] * 2, found[::2] * 2)]
     expected = [score(*own, detector.classes, "val").AP for own in resampled]
-    assert weighted_aps(samples, found, 4, weights) == pytest.approx(expected, abs=1e-6)
+    assert weighted_aps(overlaps_of(samples, found), 4, weights) == pytest.approx(expected, abs=1e-6)
 
 
 def test_a_comparison_tells_progress_from_noise(cli, trained, shapes):

@@ -12,6 +12,7 @@ from frcnn.metrics import coco
 from frcnn.metrics import evaluation as evaluating
 from frcnn.metrics.diagnosis import FalsePositive, Miss, diagnose
 from frcnn.metrics.evaluation import Trace
+from frcnn.metrics.overlaps import overlaps_of
 from frcnn.utils.boxes import box_areas, touching
 
 CLASSES = ["a", "b", "c"]
@@ -132,7 +133,7 @@ def test_the_counts_add_up(seed, confidence):
 @pytest.mark.parametrize("seed", range(5))
 def test_the_hits_are_cocos(seed):
     evaluation = random_examination(seed)
-    expected = coco.evaluate(evaluation.samples, evaluation.found, 3).recall[100][0]
+    expected = coco.evaluate(overlaps_of(evaluation.samples, evaluation.found), 3).recall[100][0]
     assert evaluation.matching.tally(np.zeros(1)).recall[:, 0] == pytest.approx(expected)
 
 

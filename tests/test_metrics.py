@@ -63,24 +63,26 @@ def test_published_voc_answers(cli, real_data, tmp_path, iou, known):
     assert (scores["voc07"], scores["voc"]) == pytest.approx(known, abs=1e-6)
 
 
+@pytest.mark.parametrize("grid", [0.1, 16], ids=["anywhere", "tied IoUs and areas"])
 @pytest.mark.parametrize("seed", range(6))
-def test_coco_scores_equal_pycocotools_with_crowds_and_ties(seed, tmp_path):
+def test_coco_scores_equal_pycocotools_with_crowds_and_ties(seed, grid, tmp_path):
+    def snapped(box):
+        return np.maximum((box / grid).round() * grid, [-9, -9, grid, grid])
+
     rng = np.random.default_rng(seed)
     objects = {}
     results = []
     for image in range(15):
         rows = objects[f"{image}.jpg"] = []
-        for _ in range(rng.integers(8)):
+        for _ in range(rng.integers(8) if image else 60):
             category = int(rng.choice([1, 4, 9]))
             crowd = int(rng.random() < 0.25)
-            box = np.concatenate([rng.uniform(-5, 200, 2), rng.uniform(8, 160, 2)]).round(1)
-            rows.append((category, *box.tolist(), {"iscrowd": crowd, "area": box[2] * box[3] * 0.7}))
-            for _ in range(rng.integers(4)):
-                guess = box * [1, 1, *rng.uniform(0.2 if crowd else 0.7, 1.2, 2)] + [
-                    *rng.normal(0, 3, 2),
-                    0,
-                    0,
-                ]
+            box = snapped(np.concatenate([rng.uniform(-5, 200 if image else 30, 2), rng.uniform(8, 160, 2)]))
+            rows.append((category, *box.tolist(), {"iscrowd": crowd, "area": box[2] * box[3] * 0.5}))
+            for _ in range(rng.integers(4 if image else 12)):
+                sides = box[2:] * rng.uniform(0.2 if crowd else 0.7, 1.2, 2)
+                guess = np.concatenate([box[:2] + rng.normal(0, 3, 2), sides])
+                guess = snapped(guess) if grid > 1 else guess
                 results.append(result(image, category, guess.tolist(), round(rng.random(), 1)))
     truth = write(tmp_path / "t.json", {"info": {}, **coco_json(objects, {1: "a", 4: "b", 7: "c", 9: "d"})})
     found = write(tmp_path / "r.json", rng.permutation(results).tolist())

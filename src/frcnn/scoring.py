@@ -16,6 +16,7 @@ from frcnn.inference.streaming import Streamer
 from frcnn.metrics.comparison import Comparison, difference, resampling_weights, weighted_aps
 from frcnn.metrics.evaluation import Evaluation, evaluate
 from frcnn.metrics.matching import Matching, match
+from frcnn.metrics.overlaps import overlaps_of
 from frcnn.metrics.scores import Scores, score
 from frcnn.metrics.thresholds import FEWEST_OBJECTS, Target, for_target
 from frcnn.model.spec import ModelSpec
@@ -145,7 +146,9 @@ def compare_models(
     if any(own != objects[0] for own in objects):
         raise FrcnnError("the models merge or leave out different classes; name shared ones with --classes")
     weights = resampling_weights(len(shared))
-    aps = [weighted_aps(own.samples, own.found, len(own.scores.classes), weights) for own in results]
+    aps = [
+        weighted_aps(overlaps_of(own.samples, own.found), len(own.scores.classes), weights) for own in results
+    ]
     scores = [own.scores for own in results]
     differences = [
         difference(scores[0], own, aps[0], its) for own, its in zip(scores[1:], aps[1:], strict=True)

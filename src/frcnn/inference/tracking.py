@@ -11,9 +11,8 @@ import numpy as np
 from frcnn.detections import NO_ID, Detections, SourceKey
 from frcnn.errors import FrcnnError
 from frcnn.inference.relinking import SECONDS_HIDDEN, Relinker
-from frcnn.metrics.matching import pair_off
 from frcnn.utils.arrays import Bools, Floats, Ints
-from frcnn.utils.boxes import touching
+from frcnn.utils.boxes import pair_off, touching
 from frcnn.utils.extras import needing
 
 # A detection this far under its threshold starts no track, but keeps one going.

@@ -1,21 +1,17 @@
 """Several models' scores on the same images, and whether their differences are more than chance."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from frcnn.datasets.dataset import Sample
-from frcnn.detections import Detections
-from frcnn.metrics.matching import match
+from frcnn.metrics import coco
+from frcnn.metrics.overlaps import Overlaps
 from frcnn.metrics.scores import Scores, as_text
-from frcnn.utils.arrays import Bools, Doubles
+from frcnn.utils.arrays import Doubles
 from frcnn.utils.console import counted, table
 
 _RESAMPLES = 1000
-_IOUS = np.linspace(0.5, 0.95, 10)
-_RECALLS = np.linspace(0, 1, 101)
 _FEWEST_IMAGES = 10  # for a bootstrap to mean something
 
 
@@ -68,32 +64,19 @@ def difference(first: Scores, other: Scores, first_aps: Doubles, other_aps: Doub
     return Difference(other.AP - first.AP, low, high)
 
 
-def weighted_aps(
-    samples: list[Sample], found: Sequence[Detections], classes: int, weights: Doubles
-) -> Doubles:
+def weighted_aps(overlaps: Overlaps, class_count: int, weights: Doubles) -> Doubles:
     """COCO's AP [resamples], where each image counts as often as `weights` says."""
+    ranker = coco.Ranker(overlaps, class_count)
+    objects = overlaps.objects
     sums = np.zeros(len(weights))
     counts = np.zeros(len(weights))
-    for iou in _IOUS:
-        matching = match(samples, list(found), classes, iou)
-        objects = matching.objects
-        detections = matching.detections
-        by_score = np.argsort(-matching.scores, kind="stable")
-        for label in np.unique(objects.labels[objects.counted]):
+    for iou in coco.IOUS:
+        for label, (rows, hits) in enumerate(ranker.rankings(iou, coco.ANY_AREA)):
             own = objects.images[objects.counted & (objects.labels == label)]
-            totals = weights @ np.bincount(own, minlength=len(samples))
-            rows = by_score[(detections.counted & (detections.labels == label))[by_score]]
-            hits = matching.found[rows] >= 0
-            rows = rows[: np.flatnonzero(hits).max(initial=-1) + 1]  # later ones change nothing
+            totals = weights @ np.bincount(own, minlength=weights.shape[1])
+            end = np.flatnonzero(hits).max(initial=-1) + 1  # later ones change nothing
+            images = overlaps.detections.images[rows[:end]]
             for place in np.flatnonzero(totals):
-                sums[place] += _ap(weights[place, detections.images[rows]], hits[: len(rows)], totals[place])
+                sums[place] += coco.average_precision(hits[:end], weights[place, images], totals[place])
             counts += totals > 0
     return sums / np.maximum(counts, 1)
-
-
-def _ap(weights: Doubles, hits: Bools, objects: float) -> float:
-    """Of detections, best first."""
-    found = weights[hits].cumsum()
-    precision = found / np.maximum(weights.cumsum()[hits], 1)
-    envelope = np.append(np.maximum.accumulate(precision[::-1])[::-1], 0)
-    return float(envelope[np.searchsorted(found / objects, _RECALLS)].sum()) / len(_RECALLS)

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from frcnn.metrics.evaluation import Evaluation
 from frcnn.metrics.label_mistakes import LabelMistake, Mistake, spurious_labels
-from frcnn.metrics.matching import HIT_IOU, pair_off
+from frcnn.metrics.matching import HIT_IOU
 from frcnn.utils.arrays import Bools, Floats, Ints
+from frcnn.utils.boxes import pair_off
 
 # Below this, a detection beside an object that was found is taken for something else, not for a loose copy.
 _LOOSE_COPY_IOU = 0.3

@@ -6,26 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from frcnn.datasets.dataset import Kind, Sample
+from frcnn.datasets.dataset import Sample
 from frcnn.detections import Detections
+from frcnn.metrics.overlaps import Boxes, overlaps_of
 from frcnn.utils.arrays import Bools, Doubles, Floats, Ints
-from frcnn.utils.boxes import Pairs, box_areas, touching
+from frcnn.utils.boxes import Pairs, pair_off
 
 HIT_IOU = 0.5
-NEAR_IOU = 0.1
 CONFIDENCES = np.arange(1, 200) / 200
 # A default outside these would rest on a handful of odd scores.
 _USABLE_CONFIDENCES = (0.05, 0.95)
-
-
-class Boxes(NamedTuple):
-    """The objects or the detections of a whole split, image after image."""
-
-    images: Ints  # [N]: positions among the samples
-    boxes: Floats  # [N, 4]
-    labels: Ints
-    areas: Doubles
-    counted: Bools  # false for a crowd or a difficult object, and for a detection on one
 
 
 class Tally(NamedTuple):
@@ -108,47 +98,15 @@ class Matching:
         return Tally(*(np.bincount(part, minlength=self.class_count) for part in parts))
 
 
-def match(samples: list[Sample], found: list[Detections], class_count: int, iou: float = HIT_IOU) -> Matching:
-    kinds = np.concatenate([s.kinds for s in samples])
-    scores = np.concatenate([d.scores for d in found])
-    objects = _joined(samples)._replace(areas=np.concatenate([s.areas for s in samples]).astype(float))
-    objects = objects._replace(counted=kinds == Kind.PLAIN)
-    detections = _joined(found)
-    first_rows = [np.cumsum([0, *(len(part.boxes) for part in parts)]) for parts in (found, samples)]
-    by_image = []
-    for sample, own, first_detection, first_object in zip(samples, found, *first_rows, strict=False):
-        pairs = touching(own.boxes, sample.boxes)
-        by_image.append(
-            pairs._replace(first=pairs.first + first_detection, second=pairs.second + first_object)
-        )
-    pairs = Pairs(*map(np.concatenate, zip(*by_image, strict=True)))
-    pairs = pairs.where(np.lexsort((-pairs.iou, pairs.first, -scores[pairs.first])))
-
-    alike = detections.labels[pairs.first] == objects.labels[pairs.second]
-    kind = kinds[pairs.second]
-    reaches = alike & (np.where(kind == Kind.CROWD, pairs.inside, pairs.iou) >= iou)
-    hits = pair_off(pairs.where(reaches & (kind == Kind.PLAIN)), len(scores))
-    detections.counted[pairs.first[reaches & (kind != Kind.PLAIN)]] = False
-    detections.counted[hits >= 0] = True
-    near = pairs.where((pairs.iou >= NEAR_IOU) & (kind == Kind.PLAIN))
+def match(samples: list[Sample], found: list[Detections], class_count: int) -> Matching:
+    overlaps = overlaps_of(samples, found)
+    objects, _, detections, scores, pairs = overlaps
+    alike = overlaps.of_one_class()
+    reaching = alike.where(alike.iou >= HIT_IOU)
+    plain = objects.counted[reaching.second]
+    hits = pair_off(reaching.where(plain), len(scores))
+    excused = np.zeros(len(scores), bool)
+    excused[reaching.first[~plain]] = True
+    detections = detections._replace(counted=(hits >= 0) | ~excused)
+    near = pairs.where(objects.counted[pairs.second])
     return Matching(class_count, objects, detections, scores, hits, near)
-
-
-def pair_off(pairs: Pairs, count: int) -> Ints:
-    """Takes the pairs in order while both members are free. Returns each first member's partner, or -1."""
-    partners: dict[int, int] = {}
-    taken = set()
-    for first, second in zip(pairs.first.tolist(), pairs.second.tolist(), strict=True):
-        if first not in partners and second not in taken:
-            partners[first] = second
-            taken.add(second)
-    result = np.full(count, -1)
-    result[list(partners)] = list(partners.values())
-    return result
-
-
-def _joined(parts: list[Sample] | list[Detections]) -> Boxes:
-    images = np.repeat(np.arange(len(parts)), [len(part.boxes) for part in parts])
-    boxes = np.concatenate([p.boxes for p in parts])
-    labels = np.concatenate([p.labels for p in parts])
-    return Boxes(images, boxes, labels, box_areas(boxes), np.ones(len(boxes), bool))

@@ -11,6 +11,7 @@ from frcnn.datasets.dataset import Sample
 from frcnn.detections import Detections
 from frcnn.metrics import coco, voc
 from frcnn.metrics.matching import Matching
+from frcnn.metrics.overlaps import overlaps_of
 from frcnn.utils.arrays import Floats
 from frcnn.utils.console import counted, table
 
@@ -122,26 +123,21 @@ def score(
     samples: list[Sample], found: list[Detections], classes: list[str], split: str, iou: float = 0.5
 ) -> Scores:
     """`found` holds each sample's detections, numbered in `classes`. `iou` is for the VOC scores."""
-    curves = coco.evaluate(samples, found, len(classes))
+    by_coco = coco.evaluate(overlaps_of(samples, found), len(classes))
     voc_aps = voc.evaluate(samples, found, len(classes), iou)
 
     def summary(which: int | slice) -> dict[str, Any]:
-        precision = curves.precision[:, :, which, 0]
-        parts = {
-            "AP": precision,
-            "AP50": precision[0],
-            "AP75": precision[5],
-            "AR100": curves.recall[100][:, which],
-        }
+        ap = by_coco.ap[:, which, 0]
+        parts = {"AP": ap, "AP50": ap[0], "AP75": ap[5], "AR100": by_coco.recall[100][:, which]}
         parts |= {"voc07": voc_aps[which, :1], "voc": voc_aps[which, 1:]}
         return {key: _mean(values) for key, values in parts.items()}
 
     overall = summary(slice(None))
-    overall |= {f"AP{size}": _mean(curves.precision[..., place]) for place, size in enumerate("sml", 1)}
-    overall |= {f"AR{count}": _mean(curves.recall[count]) for count in (1, 10)}
+    overall |= {f"AP{size}": _mean(by_coco.ap[..., place]) for place, size in enumerate("sml", 1)}
+    overall |= {f"AR{count}": _mean(by_coco.recall[count]) for count in (1, 10)}
     objects = voc.count_objects(samples, len(classes))
     by_class = [ClassScores(name, objects[label], **summary(label)) for label, name in enumerate(classes)]
-    return Scores(split, len(samples), curves.max_detections, classes=by_class, **overall)
+    return Scores(split, len(samples), by_coco.max_detections, classes=by_class, **overall)
 
 
 def _mean(values: NDArray[np.float64]) -> float | None:

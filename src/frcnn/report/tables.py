@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from frcnn.metrics.matching import Boxes, Tally
+from frcnn.metrics.matching import Tally
+from frcnn.metrics.overlaps import Boxes
 from frcnn.metrics.scores import defined
 from frcnn.report.report_data import ReportData
 from frcnn.utils.arrays import Bools

@@ -41,3 +41,25 @@ def touching(first: Floats | Doubles, second: Floats | Doubles) -> Pairs:
     shared = box_areas(np.hstack([np.maximum(a[:, :2], b[:, :2]), np.minimum(a[:, 2:], b[:, 2:])]))
     own = np.maximum(box_areas(a), 1e-12)
     return Pairs(rows, columns, shared / (own + box_areas(b) - shared), shared / own)
+
+
+def pair_off(pairs: Pairs, count: int) -> Ints:
+    """Takes the pairs in order while both members are free. Returns each first member's partner, or -1."""
+    partners = np.full(count, -1)
+    taken = np.zeros(pairs.second.max(initial=0) + 1, bool)
+    first, second = pairs.first, pairs.second
+    while len(first):  # a pair that is the earliest of both its members cannot be forestalled
+        sure = _is_earliest(first) & _is_earliest(second)
+        partners[first[sure]] = second[sure]
+        taken[second[sure]] = True
+        free = (partners[first] < 0) & ~taken[second]
+        first, second = first[free], second[free]
+    return partners
+
+
+def _is_earliest(members: Ints) -> NDArray[np.bool_]:
+    places = np.arange(len(members))
+    earliest = np.empty(members.max() + 1, np.int64)
+    earliest[members] = len(members)
+    np.minimum.at(earliest, members, places)
+    return earliest[members] == places
