@@ -1,5 +1,6 @@
 """The training step: no host reads, no loop over images, and no damage from a bad batch."""
 
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -8,10 +9,13 @@ from helpers import CPU, PLAN, RECIPE, Stepper, targets_of, tiny_model
 from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from frcnn.model import rpn
 from frcnn.model.faster_rcnn import FasterRcnn
+from frcnn.ops.cells import cell_table
 from frcnn.runtime.devices import choose_hardware
 from frcnn.training import optimizer
 from frcnn.training.loader import Batch
+from frcnn.utils.gc import gc_paused
 from frcnn.weights.presets import PRESETS
 from frcnn.weights.transfer import preset_spec
 
@@ -74,6 +78,21 @@ def test_the_step_calls_no_operator_that_waits_for_a_device():
 
 def test_the_step_calls_the_same_operators_whatever_the_batch_size():
     assert operators_of_a_step(2) == operators_of_a_step(7)
+
+
+def test_no_autograd_graph_outlives_its_step(monkeypatch):
+    """It would hold memory, and tie the weights to a stream, so that no CUDA graph could be captured."""
+    tables = []
+
+    def watched(maps):
+        table = cell_table(maps)
+        tables.append(weakref.ref(table))
+        return table
+
+    monkeypatch.setattr(rpn, "cell_table", watched)
+    with gc_paused():
+        Stepper()(batch_of())
+        assert {table() for table in tables} == {None}
 
 
 def test_the_first_step_passes_backward_once():

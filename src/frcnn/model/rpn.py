@@ -61,18 +61,8 @@ class Rpn(nn.Module):
         """
         maps = self._with_extra_map(maps)
         per_cell = self.anchor_shapes.shape[1]
-        table = cell_table(maps)
-        around = neighbours(maps)
-
-        def hidden(cells: Tensor, layers: list[nn.Conv2d]) -> Tensor:  # [B, N] -> [B, N, C]
-            if not layers:
-                return take(table, cells)
-            read = around[cells].flatten(1)
-            inputs = hidden(read.clamp(min=0), layers[:-1]) * (read >= 0)[..., None]  # padding is zero
-            return _applied(layers[-1], inputs.view(*cells.shape, -1)).relu()
-
         convolutions = [layer for layer in self.hidden if isinstance(layer, nn.Conv2d)]
-        cells = hidden(places // per_cell, convolutions)
+        cells = _hidden_at(places // per_cell, convolutions, cell_table(maps), neighbours(maps))
         outputs = _applied(self.output, cells).float().unflatten(2, (-1, 5))
         outputs = outputs.gather(2, (places % per_cell)[..., None, None].expand(-1, -1, 1, 5))[:, :, 0]
         return outputs[..., 0], outputs[..., 1:]
@@ -135,6 +125,16 @@ class Rpn(nn.Module):
             "rpn_class": class_loss(errors, sampled),
             "rpn_box": box_loss(deltas, wanted, moved, config, config.rpn_box_beta),
         }
+
+
+def _hidden_at(cells: Tensor, layers: list[nn.Conv2d], table: Tensor, around: Tensor) -> Tensor:
+    """What `layers` give at the table's rows `cells` [B, N]: [B, N, C]."""
+    if not layers:
+        return take(table, cells)
+    read = around[cells].flatten(1)
+    inputs = _hidden_at(read.clamp(min=0), layers[:-1], table, around)
+    inputs = inputs * (read >= 0)[..., None]  # padding is zero
+    return _applied(layers[-1], inputs.view(*cells.shape, -1)).relu()
 
 
 def _applied(layer: nn.Conv2d, patches: Tensor) -> Tensor:
