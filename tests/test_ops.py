@@ -115,8 +115,9 @@ def test_levels_follow_the_fpn_paper():
     assert pyramid_level(boxes, [4, 8, 16, 32]).tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 @pytest.mark.parametrize("aligned", [True, False])
-def test_roi_align_and_its_gradient_equal_torchvision(seed, aligned):
+def test_roi_align_and_its_gradient_equal_torchvision(seed, aligned, device):
     strides = [4, 8, 16]
     maps = [torch.randn(2, 5, 192 // s, 256 // s, requires_grad=True) for s in strides]
     boxes = random_boxes(2, 40, field=240, largest=330) - 30  # some reach far outside
@@ -128,7 +129,7 @@ def test_roi_align_and_its_gradient_equal_torchvision(seed, aligned):
         for level, stride in zip(maps, strides, strict=True)
     ]
     expected = torch.stack(by_level)[levels.flatten(), torch.arange(80)].view(2, 40, 5, 7, 7).movedim(2, -1)
-    ours = roi_align(maps, strides, boxes, 7, aligned)
+    ours = roi_align([level.to(device) for level in maps], strides, boxes.to(device), 7, aligned).cpu()
     torch.testing.assert_close(ours, expected, atol=1e-4, rtol=0)
     upstream = torch.randn_like(ours)
     gradients = [torch.autograd.grad(output, maps, upstream) for output in (ours, expected)]

@@ -11,7 +11,7 @@ from torchax.decompositions import DECOMPOSITIONS
 from torchax.export import JaxInterpreter
 from torchax.ops import jaten  # noqa: F401  registers the operators
 
-from frcnn.export.program import trace
+from frcnn.export.program import frozen_copy, trace
 from frcnn.model.faster_rcnn import FasterRcnn
 
 Array = Any
@@ -20,7 +20,7 @@ _ATEN = torch.ops.aten
 
 def network_function(model: FasterRcnn) -> tuple[Callable[..., Any], list[NDArray[Any]]]:
     """A function of the weights and of the inputs of `program.trace`; and the weights."""
-    program = trace(model, for_onnx=False).run_decompositions().run_decompositions(DECOMPOSITIONS)
+    program = trace(frozen_copy(model)).run_decompositions().run_decompositions(DECOMPOSITIONS)
     graph = program.graph
     for assertion in graph.find_nodes(op="call_function", target=_ATEN._assert_scalar.default):
         graph.erase_node(assertion)  # torch's own notes on shapes, which JAX cannot decide
@@ -59,20 +59,19 @@ def _nms(boxes: Array, scores: Array, valid: Array, groups: Array, threshold: fl
     return places[None], kept[None]
 
 
-def _embedding_bag(table: Array, rows: Array, offsets: Array, *options: Any) -> Any:
-    """As `ops.cells` calls it: weighted sums of bags of one length."""
-    rows, weights = (part.reshape(len(offsets), -1) for part in (rows, options[3]))
-    return sum(table[rows[:, tap]] * weights[:, tap, None] for tap in range(rows.shape[1])), None, None, None
+def _gather(table: Array, rows: Array, weights: Array) -> Array:
+    """`ops.cells.weighted_sums`."""
+    return sum(table[rows[:, tap]] * weights[:, tap, None] for tap in range(rows.shape[1]))
 
 
 def _arange(*limits: Any, dtype: torch.dtype | None = None, **_: Any) -> Array:
     return jnp.arange(*limits).astype(float if dtype and dtype.is_floating_point else int)
 
 
-# frcnn's operator, and those that torchax lacks or gives for fixed shapes only.
+# frcnn's operators, and those that torchax lacks or gives for fixed shapes only.
 _OWN: dict[Any, Callable[..., Any]] = {
     torch.ops.frcnn.nms.default: _nms,
-    _ATEN._embedding_bag_forward_only.default: _embedding_bag,
+    torch.ops.frcnn.gather.default: _gather,
     _ATEN.arange.start_step: _arange,
     torch.sym_min: jax.core.min_dim,
     torch.sym_max: jax.core.max_dim,
