@@ -153,5 +153,10 @@ def test_a_crowd_taken_in_blocks_gives_the_same_detections(monkeypatch):
     inputs = torch.randint(0, 256, (2, 64, 96, 3), dtype=torch.uint8), torch.tensor([[96.0, 64]] * 2), 0
     whole = model(*inputs)
     monkeypatch.setattr("frcnn.model.box_head._ROIS_A_BLOCK", 16)
-    monkeypatch.setattr("frcnn.model.box_head._RESULTS_A_BLOCK", 7)
-    torch.testing.assert_close(model(*inputs)[:4], whole[:4], atol=1e-3, rtol=0)
+    monkeypatch.setattr("frcnn.model.voting._RESULTS_A_BLOCK", 3)
+    assert whole.valid.sum() > 12
+    in_blocks = model(*inputs)
+    assert torch.equal(in_blocks.valid, whole.valid)
+    for actual, expected in zip(in_blocks[:3], whole[:3], strict=True):
+        torch.testing.assert_close(actual[whole.valid], expected[whole.valid], atol=1e-3, rtol=0)
+    assert not model(*inputs[:2], 2).valid.any()

@@ -75,7 +75,9 @@ class Ranker:
 def evaluate(overlaps: Overlaps, class_count: int) -> CocoScores:
     ranker = Ranker(overlaps, class_count)
     ap = np.full((len(IOUS), class_count, 4), -1.0)
-    recall = {count: np.full((len(IOUS), class_count), -1.0) for count in _DETECTIONS_FOR_RECALL}
+    recall: dict[int, Doubles] = {
+        count: np.full((len(IOUS), class_count), -1.0) for count in _DETECTIONS_FOR_RECALL
+    }
     for size, areas in enumerate([ANY_AREA, *_SMALL_MEDIUM_LARGE]):
         objects = np.bincount(overlaps.objects.labels[ranker.wanted(areas)], minlength=class_count)
         for step, iou in enumerate(IOUS if objects.any() else []):

@@ -11,7 +11,8 @@ from frcnn.model.losses import Losses, box_loss, class_loss
 from frcnn.model.neck import convolution
 from frcnn.model.predictions import Candidates, Predictions, Proposals
 from frcnn.model.spec import ModelSpec
-from frcnn.ops.boxes import BoxCoder, clip, has_area, iou, put, take
+from frcnn.model.voting import voted
+from frcnn.ops.boxes import BoxCoder, clip, has_area, put, take
 from frcnn.ops.matching import Targets, match_boxes
 from frcnn.ops.nms import nms
 from frcnn.ops.roi_align import roi_align
@@ -20,9 +21,8 @@ from frcnn.ops.sampling import sample
 _POSITIVE_IOU = 0.5
 _JITTER = 0.13  # the standard deviation of each side's move, as a share of the box
 _SHARE_FOR_LATER_PASSES = 0.5
-# A model for crowds has thousands of RoIs and results. Taken in blocks, they need little memory.
+# A model for crowds has thousands of RoIs. Taken in blocks, they need little memory.
 _ROIS_A_BLOCK = 1024
-_RESULTS_A_BLOCK = 128
 
 
 class BoxHead(nn.Module):
@@ -113,9 +113,8 @@ class BoxHead(nn.Module):
         places, kept = nms(boxes, scores, valid, nms_iou, spec.max_detections, groups=labels)
         boxes, scores, labels = (take(part, places) for part in (boxes, scores, labels))
         if spec.vote_iou:
-            blocks = zip(boxes.split(_RESULTS_A_BLOCK, 1), labels.split(_RESULTS_A_BLOCK, 1), strict=True)
-            voted = torch.cat([_voted(*block, candidates, spec.vote_iou) for block in blocks], 1)
-            boxes = clip(voted, sizes)  # a mean can round outwards
+            boxes = voted(boxes, labels, kept, candidates, spec.vote_iou)
+            boxes = clip(boxes, sizes)  # a mean can round outwards
             # Voting pulls neighbours together, so some now overlap too much.
             places, kept = nms(boxes, scores, kept, nms_iou, spec.max_detections, groups=labels)
             boxes, scores, labels = (take(part, places) for part in (boxes, scores, labels))
@@ -153,17 +152,3 @@ def _jittered(targets: Targets, count: int) -> tuple[Tensor, Tensor]:
     boxes = take(targets.boxes, rows)
     moves = _JITTER * torch.randn(count, 4, device=device) * (boxes[..., 2:] - boxes[..., :2]).repeat(1, 1, 2)
     return boxes + moves, take(targets.valid, rows)
-
-
-def _voted(boxes: Tensor, labels: Tensor, candidates: Candidates, least_iou: float) -> Tensor:
-    """Box voting: each result [B, D, 4] becomes the mean of its class's boxes that lie close to it."""
-    voters = candidates.boxes.transpose(1, 2)  # [B, K or 1, R, 4]
-    if voters.shape[1] > 1:
-        voters = take(voters, labels)  # [B, D, R, 4]
-    scores = candidates.scores * candidates.proposed[..., None]
-    close = iou(boxes[:, :, None], voters) >= least_iou  # [B, D, R]
-    weights = close * take(scores.square().mT, labels)
-    total = weights.sum(2, keepdim=True)
-    # Not a matrix product, which autocast and other runtimes would round to half precision.
-    sums = torch.stack([(weights * side).sum(2) for side in voters.unbind(3)], 2)
-    return torch.where(total > 1e-20, sums / total, boxes)
