@@ -226,6 +226,39 @@ def test_the_page_outlasts_a_restart_with_another_model(browser, detector, train
         assert "POST /predict" in page.inner_text("main")
 
 
+def test_the_page_takes_a_dropped_folder(browser, client, photos, tmp_path):
+    for name in ("a.jpg", "inner/b.jpg", ".DS_Store"):
+        write(tmp_path / name, photos[0].read_bytes())
+    page = browser.new_page()
+    page.goto(str(client.base_url))
+    page.wait_for_selector("#classes input")
+    # Only the browser itself can make the entry of a real folder.
+    chromium = page.context.new_cdp_session(page)
+    data = {"items": [], "files": [str(tmp_path)], "dragOperationsMask": 1}
+    for kind in ("dragEnter", "dragOver", "drop"):
+        chromium.send("Input.dispatchDragEvent", {"type": kind, "x": 99, "y": 99, "data": data})
+    expect(page.locator("canvas:visible")).to_have_count(2, timeout=30_000)
+    assert sorted(page.locator(".name").all_inner_texts()) == ["a.jpg", "b.jpg"]
+
+
+def test_the_page_waits_for_as_long_as_a_busy_server_asks(browser, client, photos):
+    page = browser.new_page()
+    posted = []
+
+    def busy_at_first(route):
+        posted.append(time.monotonic())
+        if len(posted) == 1:
+            route.fulfill(status=503, headers={"Retry-After": "2"})
+        else:
+            route.continue_()
+
+    page.route("**/predict*", busy_at_first)
+    page.goto(str(client.base_url))
+    page.set_input_files("#files", photos[:1])
+    page.wait_for_selector("canvas:visible")
+    assert posted[1] - posted[0] >= 2
+
+
 def test_the_page(browser, client, detector, photos, tmp_path):
     page = browser.new_page()
     faults = []
