@@ -135,3 +135,8 @@ def cli(capsys, tmp_path, monkeypatch):
         return SimpleNamespace(status=status, out=out, err=err, json=lambda: json.loads(out))
 
     return run
+
+
+@pytest.fixture(scope="session")
+def photo(shapes):
+    return shapes / "test/images/test-007.jpg"

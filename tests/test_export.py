@@ -1,76 +1,26 @@
 """Exports, run as their users would run them."""
 
-import json
 import re
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-import torch
-from helpers import examples_in, tiny_model, write
+from export_helpers import LIKE_THE_KERAS_RPN, LIKE_TORCHVISION, assert_same, run_the_docs, untrained
+from helpers import QUICK, write, write_image
 from PIL import Image
+from runtime_support import refused_by_cuda
 
 from frcnn import Detector, FrcnnError
 from frcnn.export import exporting
 from frcnn.export.agreement import EXACT, compare
+from frcnn.export.samples import find_samples
 from frcnn.inference.runtimes import open_runtime
 from frcnn.weights.model_file import load_model, save_model
-
-# Each departs from `small` as some reference presets do. `benchmarks/exports.py` exports the real ones.
-LIKE_TORCHVISION = {
-    "resize": "torchvision",
-    "short_side": 96,
-    "anchors": [[[s, 2 * s], [2 * s, s]] for s in (16, 32, 64, 128)],
-    "anchor_offset": 0,
-    "candidates": 40,
-    "head_convs": 1,
-    "aligned_pooling": False,
-    "class_boxes": True,
-    "max_detections": 60,
-}
-LIKE_THE_KERAS_RPN = {
-    "resize": "stretch",
-    "classes": ["object"],
-    "head_width": None,
-    "rpn_shifts_corner": True,
-    "max_detections": 60,
-}
-
-
-@pytest.fixture(scope="module")
-def photo(shapes):
-    return shapes / "test/images/test-007.jpg"
-
-
-def run_the_docs(library, folder, photo):
-    """The example for that library, in a process that cannot import frcnn or torch."""
-    code = next(code for code in examples_in("export.md") if f"import {library}" in code)
-    barred = "import sys; sys.modules.update(frcnn=None, torch=None, jax=None, openvino_telemetry=None)\n"
-    shutil.copy(photo, folder / "photo.jpg")
-    done = subprocess.run([sys.executable, "-c", barred + code], cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return sorted(json.loads(done.stdout.replace("'", '"')))
-
-
-def assert_same(found, expected):
-    assert len(found) == len(expected) > 0
-    for box, label in zip(expected.boxes, expected.labels, strict=True):
-        assert abs(found.boxes[found.labels == label] - box).max(1).min() < 0.5
-
-
-def untrained(path, **changes):
-    model = tiny_model(**changes)
-    with torch.no_grad():  # new output layers give almost the same score everywhere
-        model.train().features(torch.rand(2, 128, 128, 3) * 255)
-        model.rpn.output.weight *= 10
-        if model.head:
-            model.head.classify.weight *= 30
-    save_model(model, path)
-    return Detector(path, "cpu", precision="float32")
 
 
 def test_the_onnx_file_is_standard_and_tells_nothing_of_this_machine(exported, trained, photo, tmp_path):
@@ -78,6 +28,7 @@ def test_the_onnx_file_is_standard_and_tells_nothing_of_this_machine(exported, t
     onnx.checker.check_model(model, full_check=True)
     assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", 18)]
     assert ([i.name for i in model.graph.input], list(model.functions)) == (["image"], [])
+    assert refused_by_cuda(exported) == []
     assert b".py" not in exported.read_bytes()
     shutil.copy(exported, tmp_path)
     assert (
@@ -104,7 +55,7 @@ def test_val_and_predict_take_an_export_and_load_no_torch(cli, exported, trained
 
 
 def test_openvino_with_int8_layers(cli, trained, shapes, photo, tmp_path):
-    words = ("--to", "openvino", "--out", tmp_path / "ir", "--int8", "--samples", shapes / "train/images")
+    words = ("--to", "openvino", "--out", tmp_path / "ir", "--int8")
     assert cli("export", trained.folder, *words, "--json").json() == {"export": str(tmp_path / "ir")}
     assert sorted(path.name for path in (tmp_path / "ir").iterdir()) == ["model.bin", "model.xml"]
     assert 'element_type="i8"' in (tmp_path / "ir/model.xml").read_text()
@@ -115,10 +66,31 @@ def test_openvino_with_int8_layers(cli, trained, shapes, photo, tmp_path):
     assert run_the_docs("openvino", tmp_path / "ir", fitted) == sorted(expected) != []
 
 
+def test_int8_finds_the_runs_images_after_the_project_has_moved(few, tmp_path, monkeypatch):
+    shutil.copytree(few, tmp_path / "project/data")
+    monkeypatch.chdir(tmp_path / "project")
+    Detector("tiny", "cpu").train("data", out="runs/a", **QUICK)
+    monkeypatch.chdir(tmp_path)
+    model = (tmp_path / "project").rename(tmp_path / "moved") / "runs/a/best.safetensors"
+    assert str(tmp_path) not in model.with_name("config.json").read_text()
+
+    def samples(path=model):
+        return find_samples(None, path, load_model(path).spec, int8=True)
+
+    assert sorted(samples()) == sorted(map(str, tmp_path.glob("moved/data/train/images/*")))
+    with pytest.raises(FrcnnError, match=r"int8 needs samples.*not in its run's folder"):
+        samples(Path(shutil.copy(model, tmp_path)))
+    for image in samples():
+        write_image(Path(image), (160, 128))
+    with pytest.raises(FrcnnError, match=r"int8 needs samples.*no longer holds"):
+        samples()
+
+
 @pytest.mark.parametrize("changes", [LIKE_TORCHVISION, LIKE_THE_KERAS_RPN], ids=["torchvision", "keras"])
 def test_the_reference_designs(changes, photo, tmp_path):
     original = untrained(tmp_path / "m.safetensors", **changes)
     copy = Detector(original.export(to="onnx", out=tmp_path / "m.onnx"))
+    assert refused_by_cuda(copy.path) == []
     # The strip has fewer anchors than a map may offer.
     for image in (
         Image.open(photo),
@@ -137,11 +109,13 @@ def test_tiles_are_part_of_the_export(to, name, trained, shapes, tmp_path):
     copy = Detector(original.export(to=to, out=tmp_path / name), precision="float32")
     pictures = [np.asarray(Image.open(path)) for path in sorted((shapes / "test/images").iterdir())]
     sheet = np.vstack([np.hstack(pictures[row : row + 4]) for row in (0, 4, 8)])
-    detect = [
-        lambda image, conf, d=d: tuple(vars(d.predict(image, conf=conf)).values())[:3]
-        for d in (original, copy)
+    images = {"sheet": sheet, "one": pictures[0]}
+    results = [
+        [(found.boxes, found.scores, found.labels) for found in own.predict([*images.values()], conf=0)]
+        for own in (original, copy)
     ]
-    agreement = compare(*detect, {"sheet": sheet, "one": pictures[0]}, 0.3, EXACT)
+    agreement = compare(*results, images, 0.3, EXACT)
+    assert to != "onnx" or refused_by_cuda(copy.path) == []
     assert agreement.twinned > 0.95 * agreement.compared > 50
     assert len(copy.predict(np.zeros((300, 20, 3), np.uint8), conf=1)) == 0
 
@@ -180,6 +154,7 @@ def test_savedmodel_without_its_extra_gives_the_install_command(tmp_path, monkey
     [
         lambda boxes, scores, labels: (boxes + 1, scores, labels),
         lambda boxes, scores, labels: (boxes, scores * 0.8, labels),
+        lambda boxes, scores, labels: (boxes, scores + 0.1 * (scores == scores.max()), labels),
         lambda boxes, scores, labels: (boxes, scores, (labels + 1) % 4),
         lambda boxes, scores, labels: (boxes[:0], scores[:0], labels[:0]),
         lambda boxes, scores, labels: (boxes, scores * np.nan, labels),
@@ -201,7 +176,10 @@ def test_an_export_that_disagrees_fails_and_leaves_nothing(
     [
         ("export MODEL --to onnx --out EXPORT", "nothing is overwritten"),
         ("export MODEL --to onnx --out model", "must end in .onnx"),
-        ("export MODEL --to onnx --out m.onnx --int8", "int8 needs samples"),
+        ("export MODEL --to onnx --out m.onnx --int8 --batch 2", "without int8"),
+        ("export MODEL --to openvino --out m.xml --imgsz 128", "ONNX file only"),
+        ("export MODEL --to onnx --out m.onnx --imgsz 128,96,3", "such as 640,480"),
+        ("export MODEL --to onnx --out m.onnx --imgsz 128,9600", "from 64 to 8192"),
         ("export small --to onnx --out m.onnx", "has learned nothing"),
         ("export EXPORT --to openvino --out m.xml", "needs the model file"),
         ("train DATA --model EXPORT", "needs the model file"),

@@ -1,6 +1,7 @@
 """Large images: where they are cut, what training sees, and how the tiles' detections are joined."""
 
 import json
+import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from frcnn.images import decoding, large_image
 from frcnn.images.large_image import LargeImage
 from frcnn.images.resizing import ResizeRule
 from frcnn.images.tiling import Tiling
+from frcnn.inference import streaming
 from frcnn.inference.batching import Network
 from frcnn.inference.predictor import Predictor
 from frcnn.inference.streaming import Found
@@ -189,6 +191,23 @@ def test_a_model_remembers_its_tiles(trained, sheets, tmp_path, cli):
     broken = write(tmp_path / "broken.png", b"no image")
     done = cli("predict", run["model"], broken, sheets / "test", "--json")
     assert (done.status, done.json()["width"]) == (1, 640)
+
+
+@pytest.mark.parametrize(("most_pixels", "is_early"), [(5000, True), (4999, False)])
+def test_the_next_image_is_decoded_early_if_it_is_small_enough(most_pixels, is_early, tmp_path, monkeypatch):
+    monkeypatch.setattr(streaming, "_MOST_PIXELS_AHEAD", most_pixels)
+    files = [write_image(tmp_path / f"{number}.png", (100, 50)) for number in range(3)]
+    begun = {file: threading.Event() for file in files}
+
+    def read(file):
+        begun[file].set()
+        return file
+
+    images = streaming.read_large(read, files)
+    assert next(images) == files[0]
+    assert begun[files[1]].wait(10 if is_early else 0.1) == is_early
+    assert not begun[files[2]].is_set()
+    assert list(images) == files[1:]
 
 
 def test_an_image_without_detections_has_an_empty_result(trained):

@@ -24,6 +24,8 @@ Names = str | Sequence[str]  # `a,b`
 ALL_CLASSES = ""  # the key of a threshold without a name
 
 EXPORT_FORMATS = ("onnx", "openvino", "savedmodel")
+_SMALLEST_SIDE = 64
+_LARGEST_SIDE = 8192
 _UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1}
 
 # What other tools call an option, so that the error can name the right one.
@@ -92,7 +94,7 @@ def _tile(default: str) -> Option:
 
 
 def _image_size(help: str) -> Option:
-    return Option(help, "N", least=64, most=8192)
+    return Option(help, "N", least=_SMALLEST_SIDE, most=_LARGEST_SIDE)
 
 
 class DataOptions(TypedDict, total=False):
@@ -241,8 +243,32 @@ class ServeOptions(ImageOptions, total=False):
     allow_host: Annotated[str | None, Option("other host names to answer, as behind a proxy: a,b", "NAMES")]
 
 
+def _width_and_height(size: Any) -> tuple[int, int]:
+    """`640,480`, `640x480`, a pair, or one number for both."""
+    words = size if isinstance(size, tuple | list) else re.split("[,x]", str(size).lower())
+    sides = [int(word) if re.fullmatch(r" *\d{1,4} *", str(word)) else 0 for word in words]
+    if len(sides) not in (1, 2) or not all(_SMALLEST_SIDE <= side <= _LARGEST_SIDE for side in sides):
+        raise FrcnnError(
+            f"imgsz must be a width and a height from {_SMALLEST_SIDE} to {_LARGEST_SIDE}, "
+            f"such as 640,480; not {size!r}"
+        )
+    return sides[0], sides[-1]
+
+
 class ExportOptions(ThresholdOptions, total=False):
-    samples: Annotated[str | Path | None, Option("your own images, to check the export on", "SOURCE")]
+    batch: Annotated[
+        int | None,
+        Option(
+            "fix the shapes, for TensorRT, Triton and OpenCV: so many images a call", "N", least=1, most=64
+        ),
+    ]
+    imgsz: Annotated[
+        str | int | tuple[int, int] | None,
+        Option("fix the shapes: this input size (default: the model's)", "W,H", convert=_width_and_height),
+    ]
+    samples: Annotated[
+        str | Path | None, Option("images to check and calibrate on (default: from the run)", "SOURCE")
+    ]
     int8: Annotated[
         bool, Option("quantize, calibrating on the samples: faster, a little less exact", default=False)
     ]

@@ -31,7 +31,7 @@ from frcnn.detections import Detections
 from frcnn.errors import FrcnnError, did_you_mean
 from frcnn.images.decoding import ImageLike, TensorLike
 from frcnn.inference import sources, tracking
-from frcnn.inference.exported import ExportedPredictor
+from frcnn.inference.exported import ExportedPredictor, predictor_of
 from frcnn.inference.runtimes import find_export, open_runtime
 from frcnn.inference.streaming import Streamer
 from frcnn.labelling.batch import LabellingBatch, write_batch
@@ -341,6 +341,7 @@ class Detector:
 
         Example:
             detector.export(to="onnx", out="model.onnx")
+            detector.export(to="onnx", out="fixed.onnx", batch=4, imgsz=(512, 384))
         """
         chosen = checked(ExportOptions, options)
         model = self._in_torch("exporting")
@@ -412,8 +413,7 @@ class Detector:
 
     def _load(self, path: Path) -> None:
         if exported := find_export(path):
-            runtime = open_runtime(exported, self._device, self._precision)
-            self._model = ExportedPredictor(runtime)
+            self._model = predictor_of(open_runtime(exported, self._device, self._precision))
             self.path = exported.absolute()
             return
         if path.is_dir():

@@ -8,7 +8,8 @@ from frcnn.config import EXPORT_FORMATS, ExportOptions
 
 EXAMPLES = [
     "frcnn export runs/mine --to onnx --out mine.onnx",
-    "frcnn export runs/mine --to openvino --out mine.xml --int8 --samples photos",
+    "frcnn export runs/mine --to openvino --out mine.xml --int8",
+    "frcnn export runs/mine --to onnx --out fixed.onnx --batch 4 --imgsz 512,384",
 ]
 
 

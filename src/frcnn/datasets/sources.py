@@ -42,10 +42,14 @@ def parse_sources(data: str) -> list[Source]:
 
 def absolute(data: str) -> str:
     """The same DATA from any working folder."""
-    return "+".join(
+    return "+".join(absolute_parts(data))
+
+
+def absolute_parts(data: str) -> list[str]:
+    return [
         os.path.join(os.path.dirname(path), os.path.basename(name)) if image_list else path
         for name, path, image_list in parse_sources(data)
-    )
+    ]
 
 
 def _find(name: str, beside: str | None) -> Source | None:

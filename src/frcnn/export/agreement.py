@@ -4,7 +4,7 @@ Runtimes round differently, and NMS then now and again prefers the other of two 
 detection looks for a twin, and nearly all must find one.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,6 @@ from frcnn.utils.arrays import Floats, Ints, Pixels
 from frcnn.utils.boxes import touching
 
 Objects = tuple[Floats, Floats, Ints]  # boxes [N, 4], scores and labels, best first
-Detect = Callable[[Pixels, float], Objects]  # from an image and the lowest score to keep
 
 
 class Tolerance(NamedTuple):
@@ -27,7 +26,6 @@ class Tolerance(NamedTuple):
 EXACT = Tolerance(iou=0.8, score=0.05, share=0.85, typical_iou=0.98, best=20)
 ROUNDED = Tolerance(iou=0.7, score=0.2, share=0.85, typical_iou=0.93, best=0)  # bfloat16 or int8 layers
 _FEWEST_FOR_A_SHARE = 10
-_BEST_SCORES = 5  # a single one can change with the proposal that NMS prefers
 
 
 class Agreement(NamedTuple):
@@ -38,15 +36,19 @@ class Agreement(NamedTuple):
 
 
 def compare(
-    original: Detect, exported: Detect, images: Mapping[str, Pixels], confidence: float, tolerance: Tolerance
+    original: Iterable[Objects],
+    exported: Iterable[Objects],
+    images: Mapping[str, Pixels],
+    confidence: float,
+    tolerance: Tolerance,
 ) -> Agreement:
+    """Of each side's detections in each image, down to a score of zero."""
     overlaps: list[Floats] = [np.zeros(0, np.float32)]
     faults = []
-    for name, pixels in images.items():
-        ours, theirs = original(pixels, 0), exported(pixels, 0)
-        peaks = [float(found[1][:_BEST_SCORES].sum()) / _BEST_SCORES for found in (ours, theirs)]
+    for (name, pixels), ours, theirs in zip(images.items(), original, exported, strict=True):
+        peaks = [float(found[1].max(initial=0)) for found in (ours, theirs)]
         if not abs(peaks[0] - peaks[1]) <= tolerance.score:
-            faults.append(f"on {name}, its best scores average {peaks[1]:.3f} and not {peaks[0]:.3f}")
+            faults.append(f"on {name}, its best score is {peaks[1]:.3f} and not {peaks[0]:.3f}")
         if pixels.min() == pixels.max():  # every place ties, so the boxes are arbitrary
             continue
         own = np.concatenate(

@@ -1,58 +1,66 @@
 """Converts a model, checks the result against it, and only then puts the result in its place."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from frcnn.config import EXPORT_FORMATS, DetectOptions, ExportOptions, checked
 from frcnn.errors import FrcnnError
-from frcnn.export.agreement import EXACT, ROUNDED, Agreement, Detect, Objects, Tolerance, compare
+from frcnn.export.agreement import EXACT, ROUNDED, Agreement, Objects, compare
 from frcnn.export.converting import converting
 from frcnn.export.samples import calibration_inputs, find_samples, images_to_check
 from frcnn.export.savedmodel_process import convert, load_savedmodel
+from frcnn.images.sizes import FixedShape
+from frcnn.inference.exported import predictor_of
 from frcnn.inference.predictor import Predictor
 from frcnn.inference.runtimes import OPENVINO_FILE, OnnxRuntime, OpenVino
+from frcnn.inference.streaming import Streamer
 from frcnn.model.faster_rcnn import FasterRcnn
+from frcnn.model.spec import ModelSpec
 from frcnn.model.thresholds import with_conf
 from frcnn.utils.arrays import Pixels
-from frcnn.utils.console import log
+from frcnn.utils.console import counted, log
 from frcnn.utils.extras import needing
+
+_FAMILIAR_SCALE = 1.3  # training enlarges and shrinks by so much
 
 
 @dataclass(frozen=True)
 class _Job:
     model: FasterRcnn
+    shape: FixedShape | None
     samples: list[str]
     int8: bool
     scratch: Path
-    check: Callable[[Detect, Tolerance], Agreement]
+    images: dict[str, Pixels]  # to check on
+    expected: list[Objects]  # in each of those
+    confidence: float  # the model's own, whatever the export's is
 
-    @property
-    def tolerance(self) -> Tolerance:
-        return ROUNDED if self.int8 else EXACT
+    def check(self, found: Iterable[Objects], rounds: bool = False) -> Agreement:
+        tolerance = ROUNDED if self.int8 or rounds else EXACT
+        return compare(self.expected, found, self.images, self.confidence, tolerance)
+
+    def check_runtime(self, run: Callable[[Pixels, float], Objects], rounds: bool = False) -> Agreement:
+        return self.check((run(pixels, 0) for pixels in self.images.values()), rounds)
 
 
 def export(model: FasterRcnn, source: Path | None, to: str, out: Path, options: ExportOptions) -> Path:
     """`source` is the model's file."""
     _check_request(model, to, out, options)
+    shape = _fixed_shape(model.spec, to, options)
     model = deepcopy(model).cpu()
-    original = Predictor(model, torch.float32)
+    original = Predictor(model, torch.float32, (shape.width, shape.height) if shape else None)
     model.spec = with_conf(model.spec, options["conf"])
-    samples = find_samples(options["samples"], source)
+    int8 = options["int8"]
+    samples = find_samples(options["samples"], source, model.spec, int8)
     images = images_to_check(samples, model.spec)
-
-    def detect(pixels: Pixels, min_score: float) -> Objects:
-        (found,) = original.stream([pixels], min_score, checked(DetectOptions, {}))
-        return found.boxes, found.scores, found.labels
-
-    def check(exported: Detect, tolerance: Tolerance) -> Agreement:
-        return compare(detect, exported, images, original.spec.confidence, tolerance)
+    expected = _found_by(original, images)
 
     out.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".frcnn-export-", dir=out.parent) as scratch:
@@ -61,8 +69,9 @@ def export(model: FasterRcnn, source: Path | None, to: str, out: Path, options: 
         writer = {"onnx": _onnx, "openvino": _openvino, "savedmodel": _savedmodel}[to]
         log.info(f"Converting to {to}; this takes half a minute or more")
         with converting(to):
-            agreement = writer(_Job(model, samples, options["int8"], Path(scratch), check), staged)
-        if agreement.fault or (options["int8"] and not agreement.compared):
+            job = _Job(model, shape, samples, int8, Path(scratch), images, expected, original.spec.confidence)
+            agreement = writer(job, staged)
+        if agreement.fault or (int8 and not agreement.compared):
             fault = agreement.fault or "the model finds nothing in the samples"
             raise FrcnnError(f"the {to} export was not kept, as it does not agree with the model: {fault}")
         for written in staged.parent.iterdir():
@@ -85,17 +94,41 @@ def _check_request(model: FasterRcnn, to: str, out: Path, options: ExportOptions
     if to == "savedmodel" and (options["int8"] or model.spec.tile):
         what = "int8 layers" if options["int8"] else "a model that predicts in tiles"
         raise FrcnnError(f"a SavedModel cannot hold {what}; export to onnx or openvino")
-    if options["int8"] and not options["samples"]:
-        raise FrcnnError("int8 needs samples: a folder of typical images, to calibrate the quantization on")
+
+
+def _fixed_shape(spec: ModelSpec, to: str, options: ExportOptions) -> FixedShape | None:
+    if not options["batch"] and not options["imgsz"]:
+        return None
+    if to != "onnx" or options["int8"]:
+        raise FrcnnError("batch and imgsz fix the shapes of an ONNX file only, and without int8")
+    if spec.tile:
+        raise FrcnnError("a model that predicts in tiles has no fixed shape; leave batch and imgsz out")
+    size = cast(tuple[int, int] | None, options["imgsz"])
+    width, height = size or (spec.image_size, spec.short_side or spec.image_size)
+    if spec.backbone_side and max(width, height) > spec.image_size:
+        raise FrcnnError(f"imgsz can be {spec.image_size} at most: {spec.backbone} is built for one size")
+    shape = FixedShape(options["batch"] or 1, width, height)
+    log.info(f"The export takes {counted(shape.batch, 'image')} of {width}x{height} px at a time")
+    scale = width / spec.resize_rule.size(width, height)[0]
+    if not 1 / _FAMILIAR_SCALE <= scale <= _FAMILIAR_SCALE:
+        log.warning(f"Objects will look {scale:.1f} times their size in training; score the export with val")
+    return shape
+
+
+def _found_by(predictor: Streamer, images: dict[str, Pixels]) -> list[Objects]:
+    results = predictor.stream(images.values(), 0, checked(DetectOptions, {}))
+    return [(found.boxes, found.scores, found.labels) for found in results]
 
 
 def _onnx_model(job: _Job, extra: str) -> Any:
     with needing(extra, f"exporting to {extra}"):
         from frcnn.export.onnx_network import network_graph
         from frcnn.export.quantization import quantize
-        from frcnn.export.to_onnx import framed
+        from frcnn.export.to_onnx import finished, framed
 
-    network = network_graph(job.model)
+    network = network_graph(job.model, job.shape)
+    if job.shape:
+        return finished(network, job.model.spec)
     if job.int8:
         network = quantize(network, calibration_inputs(job.samples, job.model.spec), job.scratch)
     return framed(network, job.model.spec)
@@ -103,7 +136,10 @@ def _onnx_model(job: _Job, extra: str) -> Any:
 
 def _onnx(job: _Job, path: Path) -> Agreement:
     path.write_bytes(_onnx_model(job, "onnx").SerializeToString())
-    return job.check(OnnxRuntime(path, "cpu"), job.tolerance)
+    runtime = OnnxRuntime(path, "cpu")
+    return (
+        job.check(_found_by(predictor_of(runtime), job.images)) if job.shape else job.check_runtime(runtime)
+    )
 
 
 def _openvino(job: _Job, path: Path) -> Agreement:
@@ -114,9 +150,9 @@ def _openvino(job: _Job, path: Path) -> Agreement:
     path.parent.mkdir(exist_ok=True)
     onnx_model = _onnx_model(job, "openvino")
     write_openvino(onnx_model, path)
-    agreement = job.check(OpenVino(path, "cpu", "float32"), job.tolerance)
+    agreement = job.check_runtime(OpenVino(path, "cpu", "float32"))
     fastest = OpenVino(path, "cpu")
-    if not agreement.fault and fastest.rounds and (fault := job.check(fastest, ROUNDED).fault):
+    if not agreement.fault and fastest.rounds and (fault := job.check_runtime(fastest, rounds=True).fault):
         log.error(f"frcnn will run this export in float32, since in bfloat16 {fault}")  # warnings are muted
         del fastest  # it maps the file
         write_openvino(onnx_model, path, float32=True)
@@ -126,4 +162,4 @@ def _openvino(job: _Job, path: Path) -> Agreement:
 def _savedmodel(job: _Job, path: Path) -> Agreement:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     convert(job.model, path, job.scratch)
-    return job.check(load_savedmodel(path, job.model.spec), job.tolerance)
+    return job.check_runtime(load_savedmodel(path, job.model.spec))

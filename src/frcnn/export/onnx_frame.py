@@ -45,12 +45,15 @@ def frame(spec: ModelSpec) -> Any:
 
 @script()
 def survivors(boxes: Floats, scores: Floats, groups: Ints, limit: Ints, threshold: Floats) -> Ints:
-    """NMS within each group: [N, 4], [N] and [N] -> the places of at most `limit` boxes, best first."""
+    """NMS within each group: [N, 4], [N] and [N] -> the places of at most `limit` boxes, best first.
+
+    A box needs a score above zero.
+    """
     # Moved apart, boxes of different groups never meet.
     spacing = op.ReduceMax(op.Concat(op.Reshape(boxes, [-1]), [0.0], axis=0)) + 1
     apart = boxes + op.Unsqueeze(op.Cast(groups, to=_F32) * spacing, [1])
     chosen = op.NonMaxSuppression(
-        op.Unsqueeze(apart, [0]), op.Unsqueeze(scores, [0, 1]), limit, threshold, [-1e30]
+        op.Unsqueeze(apart, [0]), op.Unsqueeze(scores, [0, 1]), limit, threshold, [0.0]
     )
     return op.Gather(chosen, 2, axis=1)
 
@@ -76,9 +79,25 @@ def _batch_shape(sides: Doubles) -> Ints:
 
 
 @script()
+def _resized_rows(rows: Pixels, length: Ints) -> Pixels:
+    """[R, W] -> [R, length]"""
+    shape = op.Reshape(op.Concat([1, 1], op.Shape(rows, end=1), length, axis=0), [4])
+    resized = op.Resize(op.Unsqueeze(rows, [0, 1]), None, None, shape, mode="linear", antialias=1)
+    return op.Squeeze(resized, [0, 1])
+
+
+@script()
 def _antialiased(image: Pixels, sides: Doubles) -> Pixels:
-    batch = op.Resize(op.Unsqueeze(image, [0]), None, None, _batch_shape(sides), mode="linear", antialias=1)
-    return op.Squeeze(batch, [0])
+    # Along the last axis only. For uint8, ONNX Runtime's CUDA kernel refuses channels last, and it leaves
+    # rows unwritten when the height shrinks.
+    height = op.Cast(op.Slice(sides, [0], [1]), to=_I64)
+    width = op.Cast(op.Slice(sides, [1], [2]), to=_I64)
+    planes = op.Transpose(op.Reshape(image, [-1, 3]), perm=[1, 0])
+    rows = op.Reshape(planes, op.Concat([-1], op.Shape(image, start=1, end=2), axis=0))  # [3 * H, W]
+    narrowed = op.Transpose(_resized_rows(rows, width), perm=[1, 0])
+    columns = op.Reshape(narrowed, op.Concat([-1], op.Shape(image, end=1), axis=0))  # [width * 3, H]
+    resized = op.Transpose(_resized_rows(columns, height), perm=[1, 0])
+    return op.Reshape(resized, op.Concat(height, width, [3], axis=0))
 
 
 @script()

@@ -1,24 +1,40 @@
-"""The traced network in standard ONNX operators."""
+"""The traced network in standard ONNX operators. Only NMS has a result whose shape depends on the image."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
+import torch.nn.functional as F
+import torchvision
 from onnxscript import opset18 as op
+from torch import Tensor
 
 from frcnn.export.onnx_frame import survivors
-from frcnn.export.program import trace
+from frcnn.export.onnx_layers import rewrite_layers
+from frcnn.export.program import frozen_copy, trace, trace_fixed
+from frcnn.images.sizes import FixedShape
 from frcnn.model.faster_rcnn import FasterRcnn
+from frcnn.ops.roi_align import pyramid_level
 
 Value = Any  # a tensor of the graph
+_TENSORRT_TOP_K = 3839
 
 
-def network_graph(model: FasterRcnn) -> Any:
-    """An `onnx_ir.Model` with the inputs and results of `program.trace`."""
-    own_operators: Any = {torch.ops.frcnn.nms.default: _nms, torch.ops.frcnn.roi_align.default: _roi_align}
+def network_graph(model: FasterRcnn, shape: FixedShape | None = None) -> Any:
+    """An `onnx_ir.Model` with the inputs and results of `trace` or, with a shape, of `trace_fixed`."""
+    model = frozen_copy(model)
+    if shape and model.spec.candidates:
+        model.spec = replace(model.spec, candidates=min(model.spec.candidates, _TENSORRT_TOP_K))
+    rewrite_layers(model)
+    if model.head:
+        model.head.pool = _pool_from_one_map
+    own_operators: Any = {torch.ops.frcnn.nms.default: _nms, torch.ops.aten.gelu.default: _gelu}
     program = torch.onnx.export(
-        trace(model, for_onnx=True),
-        input_names=["pixels", "size", "least_score"],
+        trace_fixed(model, shape) if shape else trace(model),
+        input_names=["images", "sizes", "least_score"] if shape else ["pixels", "size", "least_score"],
+        output_names=["boxes", "scores", "labels", "count"] if shape else None,
         opset_version=op.version,
         custom_translation_table=own_operators,
         verbose=False,
@@ -27,45 +43,58 @@ def network_graph(model: FasterRcnn) -> Any:
     return program.model
 
 
+def _pool_from_one_map(
+    maps: Sequence[Tensor], strides: Sequence[int], boxes: Tensor, bins: int, aligned: bool = True
+) -> Tensor:
+    """`ops.roi_align` by the runtime's own kernel, which takes one map: so the maps are stacked as one."""
+    batch, count = boxes.shape[:2]
+    widest = maps[0].shape[3]
+    level = pyramid_level(boxes, strides)[..., None]
+    corners = torch.zeros_like(boxes)
+    border = int(len(maps) > 1)  # samples near a map's edge must read that edge, and not the next map
+    framed = []
+    top = 0
+    for place, (features, stride) in enumerate(zip(maps, strides, strict=True)):
+        margins = (border, widest - features.shape[3] + border, border, border)
+        framed.append(F.pad(features, margins, "replicate"))
+        moved = boxes / stride + border + torch.tensor([0.0, 1, 0, 1]) * top
+        corners = torch.where(level == place, moved, corners)
+        top += features.shape[2] + 2 * border
+    images = torch.arange(batch).float().repeat_interleave(count)[:, None]
+    rois = torch.cat([images, corners.flatten(0, 1)], 1)
+    pooled = torchvision.ops.roi_align(torch.cat(framed, 2), rois, bins, 1.0, 2, aligned)
+    return pooled.permute(0, 2, 3, 1).unflatten(0, (batch, count))
+
+
 def _ints(*values: int) -> Value:
     return op.Constant(value_ints=values)
 
 
-def _places(mask: Value) -> Value:
-    """[1, N] bool -> [true ones] int64"""
-    return op.Reshape(op.NonZero(op.Reshape(mask, _ints(-1))), _ints(-1))
+def _float(value: float) -> Value:
+    return op.Constant(value_float=value)
+
+
+def _gelu(x: Value, approximate: str = "none") -> Value:
+    """With the half last. OpenCV crashes on the exporter's own order of the products."""
+    if approximate == "tanh":
+        cubic = op.Add(x, op.Mul(op.Pow(x, _float(3.0)), _float(0.044715)))
+        step = op.Tanh(op.Mul(cubic, _float(math.sqrt(2 / math.pi))))
+    else:
+        step = op.Erf(op.Div(x, _float(math.sqrt(2))))
+    return op.Mul(op.Mul(x, op.Add(step, _float(1.0))), _float(0.5))
 
 
 def _nms(boxes: Value, scores: Value, valid: Value, groups: Value, threshold: float, limit: int) -> Value:
-    """`ops.nms` for a batch of one."""
-    tried = _places(valid)
-    rows = (op.Gather(op.Squeeze(part, _ints(0)), tried) for part in (boxes, scores, groups))
-    places = op.Gather(tried, survivors(*rows, _ints(limit), op.Constant(value_floats=[threshold])))
-    padded = op.Slice(op.Concat(places, _ints(*[0] * limit), axis=0), _ints(0), _ints(limit))
-    kept = op.Less(_ints(*range(limit)), op.Shape(places))
-    return op.Reshape(padded, _ints(1, limit)), op.Reshape(kept, _ints(1, limit))
-
-
-def _roi_align(
-    maps: Sequence[Value], strides: Sequence[int], boxes: Value, levels: Value, bins: int, aligned: bool
-) -> Value:
-    """`ops.roi_align` for a batch of one: each map pools its own boxes, which are then put back in order."""
-    count = boxes.shape[1]
-    channels = maps[0].shape[1]
-    owners = [_places(op.Equal(levels, _ints(level))) for level in range(len(maps))]
-    parts = [
-        op.RoiAlign(
-            features,
-            op.Gather(op.Reshape(boxes, _ints(count, 4)), own),
-            op.Mul(own, _ints(0)),
-            coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
-            output_height=bins,
-            output_width=bins,
-            sampling_ratio=2,
-            spatial_scale=1 / stride,
-        )
-        for features, stride, own in zip(maps, strides, owners, strict=True)
-    ]
-    pooled = op.Concat(*(op.Transpose(part, perm=[0, 2, 3, 1]) for part in parts), axis=0)
-    order = op.ScatterElements(_ints(*[0] * count), op.Concat(*owners, axis=0), _ints(*range(count)))
-    return op.Reshape(op.Gather(pooled, order), _ints(1, count, bins, bins, channels))
+    """`ops.nms`, an image at a time."""
+    # Valid scores become positive and the others zero, since OpenCV takes no negative threshold.
+    zero = _float(0.0)
+    lifted = op.Sub(scores, op.Min(op.ReduceMin(scores, _ints(1)), zero))
+    scores = op.Where(valid, op.Max(lifted, _float(1e-30)), zero)
+    rows = []
+    for image in range(boxes.shape[0]):
+        own = (op.Gather(part, op.Constant(value_int=image)) for part in (boxes, scores, groups))
+        found = survivors(*own, _ints(limit), op.Constant(value_floats=[threshold]))
+        padded = op.Gather(op.Concat(found, _ints(*[-1] * limit), axis=0), _ints(*range(limit)))
+        rows.append(op.Reshape(padded, _ints(1, limit)))
+    places = op.Concat(*rows, axis=0)
+    return op.Max(places, _ints(0)), op.GreaterOrEqual(places, _ints(0))

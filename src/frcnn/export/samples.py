@@ -8,6 +8,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from frcnn.datasets.discovery import inspect_dataset
+from frcnn.datasets.splitting import training_split
+from frcnn.datasets.trained_on import recognised
 from frcnn.errors import FrcnnError
 from frcnn.images.decoding import load_image
 from frcnn.images.large_image import LargeImage
@@ -15,8 +18,9 @@ from frcnn.images.tiling import windows
 from frcnn.inference.preprocess import Prepared, prepare_image, prepare_tile
 from frcnn.inference.sources import expand, is_video
 from frcnn.model.spec import ModelSpec
-from frcnn.training.run_folder import BATCH
+from frcnn.training.run_folder import BATCH, CONFIG, MODEL, data_of
 from frcnn.utils.arrays import Pixels
+from frcnn.utils.console import log
 
 _FOR_CHECKING = 6
 _FOR_CALIBRATION = 32
@@ -24,14 +28,36 @@ _TILES_OF_AN_IMAGE = 4
 _LARGEST_SIDE = 6000
 
 
-def find_samples(source: str | Path | None, model: Path | None) -> list[str]:
-    """The user's images, shuffled; or else the run's image of a training batch, if it is there."""
-    if source is None:
-        return [str(model.with_name(BATCH))] if model and model.with_name(BATCH).is_file() else []
-    found = [str(file) for file in expand([source]) if not is_video(file)]
-    if not found:
-        raise FrcnnError(f"{source}: the samples must be images")
+def find_samples(source: str | Path | None, model: Path | None, spec: ModelSpec, int8: bool) -> list[str]:
+    """The user's images, shuffled, or else the run's. For a check alone, its image of a batch is enough."""
+    if source is not None:
+        found = [str(file) for file in expand([source]) if not is_video(file)]
+        if not found:
+            raise FrcnnError(f"{source}: the samples must be images")
+    elif int8:
+        try:
+            found = _training_images(model, spec)
+        except FrcnnError as error:
+            raise FrcnnError(
+                f"int8 needs samples, a folder of typical images to calibrate on: {error}"
+            ) from None
+    else:
+        found = [str(model.with_name(BATCH))] if model and model.with_name(BATCH).is_file() else []
     return random.Random(0).sample(found, len(found))
+
+
+def _training_images(model: Path | None, spec: ModelSpec) -> list[str]:
+    if not model or model.name != MODEL or not model.with_name(CONFIG).is_file():
+        raise FrcnnError("the model is not in its run's folder")
+    data = data_of(model.parent)
+    samples = training_split(inspect_dataset(data))
+    if spec.trained_on:  # another set may have taken that place
+        known = recognised(samples, spec.trained_on)
+        samples = [sample for sample in samples if sample in known]
+    if not samples:
+        raise FrcnnError(f"{data} no longer holds the run's images")
+    log.info(f"Calibrating on training images from {data}")
+    return [sample.image for sample in samples]
 
 
 def images_to_check(files: list[str], spec: ModelSpec) -> dict[str, Pixels]:

@@ -33,6 +33,11 @@ def framed(network: Any, spec: ModelSpec) -> Any:
     passes.InlinePass()(model)
     _fill(next(node for node in model.graph.all_nodes() if node.domain == HOLE.domain), network.graph)
     passes.NameFixPass()(model)
+    return finished(model, spec)
+
+
+def finished(model: Any, spec: ModelSpec) -> Any:
+    """From an `onnx_ir.Model` whose last input is the lowest score, to a ModelProto that holds that score."""
     optimizer.optimize(model)
     threshold = model.graph.inputs.pop()
     threshold.name = MIN_SCORE

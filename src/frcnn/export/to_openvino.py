@@ -46,7 +46,7 @@ def _antialias(model: Any) -> None:
     for node in model.get_ops():
         if node.get_type_name() == "Interpolate" and node.get_attributes()["antialias"]:
             image, shape = node.input_values()[:2]
-            axes = np.array([1, 2])
+            axes = np.array([2, 3])
             resized = opset13.interpolate(
                 image, opset13.gather(shape, axes, 0), "bilinear_pillow", "sizes", axes=axes
             )

@@ -70,6 +70,16 @@ def stored_size(source: IO[bytes]) -> tuple[int, int]:
         return (_open_deep(file) or _open(file)).size
 
 
+def file_pixels(source: ImageLike) -> int | None:
+    """How many a file on disk has, by its header. None for any other source."""
+    if not isinstance(source, str | os.PathLike | TiffPage):
+        return None
+    page = source.index if isinstance(source, TiffPage) else 0
+    with _as_file(source) as file:
+        width, height = (_open_deep(file, page) or _open(file, page)).size
+    return width * height
+
+
 def read_header(source: str) -> Header:
     """It decodes nothing, but a PNG whose EXIF follows its pixels."""
     with _as_file(source) as file:

@@ -27,6 +27,7 @@ class ResizeRule:
     method: ResizeMethod = "antialiased"
     padding: tuple[float, ...] = (PADDING_GREY,) * 3  # RGB
     pixel_range: PixelRange | None = None  # for images of more than 8 bits
+    canvas: tuple[int, int] | None = None  # in place of the limits: a width and height to fit, and to pad to
 
     @property
     def padding_colour(self) -> tuple[int, ...]:
@@ -36,7 +37,10 @@ class ResizeRule:
     def size(self, width: int, height: int) -> tuple[int, int]:
         """The width and height that an image is resized to."""
         if self.method == "stretch":
-            return self.long_side, self.long_side
+            return self.canvas or (self.long_side, self.long_side)
+        if self.canvas:
+            scale = min(self.canvas[0] / width, self.canvas[1] / height)
+            return max(1, round(width * scale)), max(1, round(height * scale))
         return fitted_size(width, height, self.long_side, self.short_side, floor=self.method == "torchvision")
 
     def load(self, source: ImageLike) -> tuple[NDArray[Any], tuple[int, int]]:
@@ -54,10 +58,11 @@ class ResizeRule:
     def pad(self, pixels: NDArray[Any]) -> NDArray[Any]:
         """[H, W, 3], padded at the bottom and right to sides that every stride divides."""
         height, width, _ = pixels.shape
-        if (padded_side(height), padded_side(width)) == (height, width):
+        across, down = map(padded_side, self.canvas or (width, height))
+        if (across, down) == (width, height):
             return pixels
         dtype = np.float32 if self.method == "torchvision" else np.uint8
-        padded = np.empty((padded_side(height), padded_side(width), 3), dtype)
+        padded = np.empty((down, across, 3), dtype)
         padded[:height, :width] = pixels
         padded[height:] = self.padding
         padded[:, width:] = self.padding

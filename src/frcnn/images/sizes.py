@@ -1,11 +1,20 @@
 """The sizes that images take on their way to the network. All pairs are width and height."""
 
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 Sizing = Callable[[int, int], tuple[int, int]]  # from an image's size to a new one
 
 COARSEST_STRIDE = 32
 PADDING_GREY = 114
+
+
+class FixedShape(NamedTuple):
+    """Of the input of an export that takes batches."""
+
+    batch: int
+    width: int
+    height: int
 
 
 def padded_side(side: float) -> int:

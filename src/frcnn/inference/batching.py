@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from copy import deepcopy
 from functools import cached_property
 from itertools import islice
 from threading import Lock
@@ -11,9 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from frcnn.errors import FrcnnError
+from frcnn.inference.layers import for_inference
 from frcnn.inference.preprocess import Prepared
 from frcnn.inference.streaming import Found, Request
 from frcnn.metrics.evaluation import Trace
@@ -37,7 +37,7 @@ class Network:
     def __init__(self, model: FasterRcnn, dtype: torch.dtype) -> None:
         self.device = model.pixel_mean.device
         self.dtype = dtype
-        self.model = _for_inference(model, dtype)
+        self.model = for_inference(model, dtype)
         self.batch_size = BATCH_SIZES[self.device.type]
         self._eager = self._graphed(self.model)
         self._in_use = Lock()  # a graph has one set of inputs and results
@@ -114,14 +114,3 @@ def _trace(item: Prepared, rois: Floats, proposed: NDArray[np.bool_], boxes: Flo
     rois = item.in_original(rois[proposed])
     boxes = item.in_original(boxes[proposed])
     return Trace(rois, np.arange(len(rois)), boxes, scores[proposed])
-
-
-def _for_inference(model: FasterRcnn, dtype: torch.dtype) -> FasterRcnn:
-    """A copy with its heavy weights already in `dtype`; autocast would convert them on every call."""
-    model = deepcopy(model).eval()
-    head = [model.head.convs, model.head.hidden] if model.head else []
-    for part in filter(None, (model.backbone, model.foundation, model.neck, model.rpn, *head)):
-        for layer in part.modules():
-            if type(layer) in (nn.Conv2d, nn.Linear):
-                layer.to(dtype)
-    return model

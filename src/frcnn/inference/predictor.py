@@ -1,6 +1,7 @@
 """Predicts with a model in torch: each image whole or in tiles, decoded ahead of its turn."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -13,17 +14,18 @@ from frcnn.images.tiling import Tiling, windows
 from frcnn.inference import tile_merging
 from frcnn.inference.batching import BATCH_SIZES, Network
 from frcnn.inference.preprocess import prepare_image, prepare_tile
-from frcnn.inference.streaming import Outcome, Request, Streamer, or_error
+from frcnn.inference.streaming import Outcome, Request, Streamer, or_error, read_large
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.runtime.devices import loader_threads
 from frcnn.utils.threads import map_ahead
 
 
 class Predictor(Streamer):
-    def __init__(self, model: FasterRcnn, dtype: torch.dtype) -> None:
+    def __init__(self, model: FasterRcnn, dtype: torch.dtype, canvas: tuple[int, int] | None = None) -> None:
+        """`canvas` is the input size of a fixed-shape export to compare with."""
         self.spec = model.spec
         self.network = Network(model, dtype)
-        self._rule = model.spec.resize_rule
+        self._rule = replace(model.spec.resize_rule, canvas=canvas)
         self._threads = loader_threads(self.network.device)
         self._originals = [*model.parameters(), *model.buffers()]
         self._versions = self._current_versions()
@@ -41,8 +43,10 @@ class Predictor(Streamer):
 
     def _outcomes(self, images: Iterable[ImageLike | FrcnnError], request: Request) -> Iterator[Outcome]:
         if tiling := self.spec.tiling(request.options["tile"]):
-            # A tiled image is decoded only when its turn comes: one may fill most of the memory.
-            return map(partial(or_error, partial(self._in_tiles, tiling, request)), images)
+            decode = partial(LargeImage, scale=tiling.scale, pixel_range=self._rule.pixel_range)
+            return map(
+                partial(or_error, partial(self._in_tiles, tiling, request)), read_large(decode, images)
+            )
         return self._whole(images, request)
 
     def _whole(self, images: Iterable[ImageLike | FrcnnError], request: Request) -> Iterator[Outcome]:
@@ -53,10 +57,9 @@ class Predictor(Streamer):
                 yield outcome
             else:
                 item, found = outcome
-                yield found, (int(item.box[2]), int(item.box[3]))
+                yield found, item.original_size
 
-    def _in_tiles(self, tiling: Tiling, request: Request, source: ImageLike) -> Outcome:
-        image = LargeImage(source, tiling.scale, self._rule.pixel_range)
+    def _in_tiles(self, tiling: Tiling, request: Request, image: LargeImage) -> Outcome:
         width, height = image.size
         cuts = [
             (level, window)

@@ -17,6 +17,11 @@ class Prepared(NamedTuple):
     size: tuple[int, int]  # without the padding
     box: Box  # the part of the original that it shows
 
+    @property
+    def original_size(self) -> tuple[int, int]:
+        """Of a whole image."""
+        return int(self.box[2]), int(self.box[3])
+
     def in_original(self, boxes: Floats) -> Floats:
         """[..., 4] in the network's pixels -> in the original's."""
         corner, far = np.reshape(self.box, (2, 2))

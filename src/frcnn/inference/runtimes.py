@@ -7,8 +7,10 @@ from threading import Lock
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from frcnn.errors import FrcnnError, first_line
+from frcnn.images.sizes import FixedShape
 from frcnn.model.spec import ModelSpec
 from frcnn.runtime.distributed import device_names
 from frcnn.utils.arrays import Floats, Ints, Pixels
@@ -56,11 +58,18 @@ class OnnxRuntime:
             self._session = onnxruntime.InferenceSession(
                 model.SerializeToString(), options, [providers[device]]
             )
+        first = self._session.get_inputs()[0]
+        self.shape = None
+        if first.name == "images":
+            batch, _, height, width = first.shape
+            self.shape = FixedShape(batch, width, height)
 
     def __call__(self, pixels: Pixels, min_score: float) -> tuple[Floats, Floats, Ints]:
-        feed = {"image": as_export_input(pixels, self.spec), MIN_SCORE: np.array(min_score, np.float32)}
-        boxes, scores, labels = self._session.run(None, feed)
+        boxes, scores, labels = self.run(min_score, image=as_export_input(pixels, self.spec))
         return boxes, scores, labels
+
+    def run(self, min_score: float, **inputs: NDArray[Any]) -> list[NDArray[Any]]:
+        return self._session.run(None, inputs | {MIN_SCORE: np.array(min_score, np.float32)})
 
 
 class OpenVino:

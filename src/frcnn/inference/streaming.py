@@ -16,16 +16,18 @@ from frcnn.config import DetectOptions
 from frcnn.datasets.dataset import Sample
 from frcnn.detections import Detections
 from frcnn.errors import FrcnnError
-from frcnn.images.decoding import ImageLike, TiffPage
+from frcnn.images.decoding import ImageLike, TiffPage, file_pixels
 from frcnn.inference.video import Frame
 from frcnn.metrics.evaluation import Evidence, Trace, evidence_of
 from frcnn.model.spec import ModelSpec
 from frcnn.runtime.distributed import SINGLE_PROCESS, ProcessGroup
 from frcnn.utils.arrays import Floats, Ints
 from frcnn.utils.console import progress
+from frcnn.utils.threads import map_one_ahead
 
 # Scoring wants the whole precision-recall curve.
 _SCORING_CONFIDENCE = 0.005
+_MOST_PIXELS_AHEAD = 100_000_000
 
 
 class Request(NamedTuple):
@@ -44,6 +46,7 @@ class Found(NamedTuple):
 Result = tuple[Detections, Trace | None]
 Outcome = tuple[Found, tuple[int, int]] | FrcnnError  # with the image's width and height
 Item = ImageLike | Frame | FrcnnError
+Source = TypeVar("Source")
 Read = TypeVar("Read")
 
 
@@ -133,7 +136,19 @@ def _stamped(found: Detections, item: Item) -> Detections:
     return found
 
 
-def or_error(read: Callable[[ImageLike], Read], source: ImageLike | FrcnnError) -> Read | FrcnnError:
+def read_large(
+    read: Callable[[ImageLike], Read], images: Iterable[ImageLike | FrcnnError]
+) -> Iterator[Read | FrcnnError]:
+    """Images to be tiled. The next is decoded meanwhile, unless it might not fit beside this one."""
+
+    def fits(source: ImageLike | FrcnnError) -> bool:
+        pixels = or_error(file_pixels, source)
+        return isinstance(pixels, int) and pixels <= _MOST_PIXELS_AHEAD
+
+    return map_one_ahead(partial(or_error, read), images, fits)
+
+
+def or_error(read: Callable[[Source], Read], source: Source | FrcnnError) -> Read | FrcnnError:
     try:
         return source if isinstance(source, FrcnnError) else read(source)
     except FrcnnError as error:

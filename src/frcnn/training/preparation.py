@@ -203,6 +203,7 @@ def _write_config(run: PreparedRun) -> None:
     content = {
         "command": setup.config.command,
         "data": data.dataset.source,
+        "data_from_here": run_folder.ways_to(data.dataset.source, run.folder),
         "settings": setup.config.options,
         "plan": to_stored(setup.plan),
         "model": spec,

@@ -10,6 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from frcnn.datasets.formats.parsing import read_json, reading
+from frcnn.datasets.sources import absolute_parts
 from frcnn.errors import FrcnnError
 from frcnn.metrics.scores import ClassScores, Scores
 from frcnn.runtime.distributed import torchrun_job
@@ -65,6 +66,23 @@ def finished_run(folder: Path) -> Run | None:
         by_class = [ClassScores(**own) for own in saved["val"]["classes"]]
         scores = Scores(**saved["val"] | {"classes": by_class})
         return Run(folder, scores, saved["epochs"], saved["seconds"], folder / Path(saved["report"]).name)
+
+
+def ways_to(data: str, folder: Path) -> list[str]:
+    """To each set of `data`. They are relative, since a run may be shared, or moved with its data."""
+    try:
+        return [os.path.relpath(part, folder.resolve()) for part in absolute_parts(data)]
+    except ValueError:  # on another drive
+        return []
+
+
+def data_of(folder: Path) -> str:
+    """The run's DATA. Without the ways to it, it is as the user typed it."""
+    path = str(folder / CONFIG)
+    config = read_json(path)
+    with reading(path):
+        parts = [os.path.normpath(folder.resolve() / way) for way in config.get("data_from_here", [])]
+        return "+".join(parts) or str(config["data"])
 
 
 def require_free(out: str | Path | None) -> None:

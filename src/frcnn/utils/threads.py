@@ -2,8 +2,10 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from operator import call
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -14,7 +16,7 @@ _MOST_THREADS = 16
 
 
 def map_ahead(
-    work: Callable[[Item], Result], items: Iterable[Item], threads: int
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int | None = None
 ) -> Generator[Result, None, None]:
     """Like `map`, but a few results ahead. Unlike `Executor.map`, memory does not grow with the items."""
     pool = ThreadPoolExecutor(threads)
@@ -22,12 +24,25 @@ def map_ahead(
     try:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > 2 * threads:
+            if len(pending) > (ahead or 2 * threads):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def map_one_ahead(
+    work: Callable[[Item], Result], items: Iterable[Item], may_be_early: Callable[[Item], bool]
+) -> Iterator[Result]:
+    """For large results: only the next is made ahead, and one that may not be early waits for its turn."""
+
+    def start(item: Item) -> Callable[[], Result]:
+        if not may_be_early(item):
+            return partial(work, item)
+        return [work(item)].pop  # hands the result over, and keeps no reference to it
+
+    return map(call, map_ahead(start, items, threads=1, ahead=1))
 
 
 def decoding_threads(largest_image: int) -> int:
