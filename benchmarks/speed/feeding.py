@@ -11,7 +11,7 @@ from timing import seconds, show
 from frcnn import Detector, convert
 from frcnn.config import TrainOptions, checked
 from frcnn.datasets.discovery import load_dataset
-from frcnn.ops.nms import triton_works
+from frcnn.ops.triton_check import triton_works
 from frcnn.training.augment import training_augmenter
 from frcnn.training.loader import Loader
 from frcnn.training.plan import plan_training

@@ -25,7 +25,7 @@ from frcnn import Detector
 from frcnn.datasets.dataset import Kind
 from frcnn.datasets.discovery import load_dataset
 from frcnn.images.decoding import load_image
-from frcnn.ops.nms import triton_works
+from frcnn.ops.triton_check import triton_works
 from frcnn.runtime.devices import choose_hardware
 from frcnn.training.loader import collate
 from frcnn.training.plan import Plan

@@ -19,7 +19,7 @@ from frcnn.inference.streaming import Found, Request
 from frcnn.metrics.evaluation import Trace
 from frcnn.model.faster_rcnn import FasterRcnn
 from frcnn.model.predictions import Predictions
-from frcnn.ops.nms import triton_works
+from frcnn.ops.triton_check import triton_works
 from frcnn.runtime import memory
 from frcnn.runtime.compiling import Compiled
 from frcnn.runtime.cuda_graphs import CudaGraphed

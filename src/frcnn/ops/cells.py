@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from frcnn.ops.nms import triton_works
+from frcnn.ops.triton_check import triton_works
 
 
 def cell_table(maps: Sequence[Tensor]) -> Tensor:

@@ -12,7 +12,7 @@ from time import monotonic
 
 from frcnn.datasets.dataset import Dataset
 from frcnn.errors import FrcnnError, first_line
-from frcnn.ops.nms import triton_works
+from frcnn.ops.triton_check import triton_works
 from frcnn.runtime import memory
 from frcnn.runtime.devices import choose_hardware
 from frcnn.runtime.distributed import ProcessGroup

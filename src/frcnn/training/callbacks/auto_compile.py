@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
-from frcnn.ops.nms import triton_works
+from frcnn.ops.triton_check import triton_works
 from frcnn.training.callbacks.base import Callback
 from frcnn.utils.console import log
 
