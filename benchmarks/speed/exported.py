@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import onnx_ir
 from timing import seconds, show
 
 from frcnn import Detector
@@ -16,27 +15,34 @@ from frcnn.inference.preprocess import prepare_image
 from frcnn.utils.extras import needing
 from frcnn.weights.model_file import load_model
 
+_FORMS = [
+    ("ONNX", "onnx", False),
+    ("OpenVINO", "openvino", False),
+    ("ONNX, int8", "onnx", True),
+    ("OpenVINO, int8", "openvino", True),
+]
+
 
 def times(model, pixels, folder):
     """Each form's name and seconds. The check is left out: these models know too little for int8's."""
     with needing("openvino", "this part"):
         from frcnn.export.onnx_network import network_graph
-        from frcnn.export.quantization import quantize
+        from frcnn.export.quantization import int8_graph
         from frcnn.export.to_onnx import framed
         from frcnn.export.to_openvino import write_openvino
 
     logging.disable(logging.WARNING)
-    onnx_ir.save(network_graph(model), folder / "network.onnx")
-    for ending in ("", ", int8"):
-        network = onnx_ir.load(folder / "network.onnx")
-        if ending:
-            network = quantize(network, iter([prepare_image(model.spec.resize_rule, pixels)]), folder)
+    samples = [prepare_image(model.spec.resize_rule, pixels)]
+    for name, runtime, int8 in _FORMS:
+        network = int8_graph(model, iter(samples), runtime, folder) if int8 else network_graph(model)
         whole = framed(network, model.spec)
-        (folder / "model.onnx").write_bytes(whole.SerializeToString())
-        write_openvino(whole, folder / f"model{len(ending)}.xml")
-        for name, file in (("ONNX", "model.onnx"), ("OpenVINO", f"model{len(ending)}.xml")):
-            predict = partial(Detector(folder / file).predict, pixels, conf=0.05)
-            yield name + ending, seconds(predict, warm_up=2, rounds=15)
+        if runtime == "onnx":
+            path = folder / f"{name}.onnx"
+            path.write_bytes(whole.SerializeToString())
+        else:
+            path = folder / f"{name}.xml"
+            write_openvino(whole, path)
+        yield name, seconds(partial(Detector(path).predict, pixels, conf=0.05), warm_up=2, rounds=15)
 
 
 def small(args, folder):

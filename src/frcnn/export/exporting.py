@@ -120,18 +120,20 @@ def _found_by(predictor: Streamer, images: dict[str, Pixels]) -> list[Objects]:
     return [(found.boxes, found.scores, found.labels) for found in results]
 
 
-def _onnx_model(job: _Job, extra: str) -> Any:
-    with needing(extra, f"exporting to {extra}"):
+def _onnx_model(job: _Job, runtime: str) -> Any:
+    with needing(runtime, f"exporting to {runtime}"):
         from frcnn.export.onnx_network import network_graph
-        from frcnn.export.quantization import quantize
+        from frcnn.export.quantization import int8_graph
         from frcnn.export.to_onnx import finished, framed
 
-    network = network_graph(job.model, job.shape)
+    spec = job.model.spec
     if job.shape:
-        return finished(network, job.model.spec)
+        return finished(network_graph(job.model, job.shape), spec)
     if job.int8:
-        network = quantize(network, calibration_inputs(job.samples, job.model.spec), job.scratch)
-    return framed(network, job.model.spec)
+        return framed(
+            int8_graph(job.model, calibration_inputs(job.samples, spec), runtime, job.scratch), spec
+        )
+    return framed(network_graph(job.model), spec)
 
 
 def _onnx(job: _Job, path: Path) -> Agreement:

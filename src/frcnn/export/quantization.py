@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 from onnxruntime import quantization
+from torch import nn
 
+from frcnn.export.onnx_network import network_graph
 from frcnn.inference.preprocess import Prepared
+from frcnn.model.faster_rcnn import FasterRcnn
 
 _LAYERS = ["Conv", "Gemm", "MatMul"]
 _BETWEEN_LAYERS = ["Add", "Relu", "MaxPool"]
@@ -25,16 +28,19 @@ class _Feeds(quantization.CalibrationDataReader):  # type: ignore[misc]
         return None
 
 
-def quantize(network: Any, inputs: Iterator[Prepared], scratch: Path) -> Any:
-    """From one `onnx_ir.Model` to another. The layers that give scores and deltas keep their floats."""
+def int8_graph(model: FasterRcnn, inputs: Iterator[Prepared], runtime: str, scratch: Path) -> Any:
+    """As `network_graph`, for "onnx" or "openvino". The layers that give scores and deltas keep floats."""
+    network = network_graph(model)
     # So does the first, which is cheap, and would lose more accuracy than all the others together.
     exact = {next(node for node in network.graph if node.op_type in _LAYERS)}
     exact |= _after_the_hidden_layers(network.graph)
     kinds = _LAYERS + _BETWEEN_LAYERS
-    if any(node.op_type == "LayerNormalization" for node in network.graph):
+    if any(isinstance(layer, nn.LayerNorm) for layer in model.modules()):
         # A ConvNeXt's running sum has a few very large channels, and 8 bits would flatten the others.
         kinds = _LAYERS
         exact |= {node for node in network.graph if node.attributes.get_int("group", 1) > 1}
+    # OpenVINO's int8 convolution can return floats, which saves a rounding. ONNX Runtime's cannot.
+    float_outputs = ["Conv"] if runtime == "openvino" else []
     quantization.quantize_static(
         ir.to_proto(network),
         scratch / "int8.onnx",
@@ -44,6 +50,7 @@ def quantize(network: Any, inputs: Iterator[Prepared], scratch: Path) -> Any:
         activation_type=quantization.QuantType.QUInt8,
         per_channel=True,
         reduce_range=True,  # processors without VNNI overflow on full 8-bit weights
+        extra_options={"OpTypesToExcludeOutputQuantization": float_outputs},
     )
     return ir.load(scratch / "int8.onnx")
 

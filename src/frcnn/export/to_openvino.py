@@ -45,12 +45,12 @@ def _antialias(model: Any) -> None:
     """OpenVINO ignores ONNX's antialiasing, but has Pillow's filter."""
     for node in model.get_ops():
         if node.get_type_name() == "Interpolate" and node.get_attributes()["antialias"]:
-            image, shape = node.input_values()[:2]
-            axes = np.array([2, 3])
-            resized = opset13.interpolate(
-                image, opset13.gather(shape, axes, 0), "bilinear_pillow", "sizes", axes=axes
-            )
-            node.output(0).replace(resized.output(0))
+            rows, shape = node.input_values()[:2]  # [1, 1, R, W], of which only W changes
+            # Its kernel vectorises over channels alone, so the rows stand in for them.
+            columns = opset13.transpose(rows, np.array([0, 3, 1, 2]))  # [1, W, 1, R]
+            sides = opset13.gather(shape, np.array([3, 1]), 0)
+            resized = opset13.interpolate(columns, sides, "bilinear_pillow", "sizes", axes=np.array([1, 2]))
+            node.output(0).replace(opset13.transpose(resized, np.array([0, 2, 3, 1])).output(0))
 
 
 def _keep_geometry_exact(model: Any) -> None:
