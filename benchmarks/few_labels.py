@@ -84,7 +84,7 @@ def main():
     parser.add_argument("--images", nargs="+", default=["50", "all"])
     parser.add_argument("--time", default="3m")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
-    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at once")
+    parser.add_argument("--jobs", type=int, default=os.process_cpu_count(), help="runs at once")
     parser.add_argument("--out", type=Path, help="keep the runs here")
     args, options = parser.parse_known_args()
     sources = {"earlier": args.beside} if args.beside else {}

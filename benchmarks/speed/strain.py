@@ -23,7 +23,7 @@ from discs import COUNT, SIDE, write_set
 from PIL import Image
 from timing import process, show
 
-_EPOCHS = {2: 20, 1000: 20, 3000: 3}  # by the objects in an image
+_EPOCHS = {2: 10, 1000: 10, 3000: 2}  # by the objects in an image
 _PREDICTION = """
 import sys, timeit
 from frcnn import Detector

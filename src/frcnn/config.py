@@ -10,12 +10,9 @@ from difflib import get_close_matches
 from numbers import Integral, Real
 from pathlib import Path
 from textwrap import fill
-from typing import Annotated, Any, Literal, TypedDict, TypeVar, cast, get_args, get_origin
+from typing import Annotated, Any, Literal, TypedDict, cast, get_args, get_origin
 
 from frcnn.errors import FrcnnError
-
-Options = TypeVar("Options", bound=Mapping[str, Any])
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 Unlabelled = Literal["skip", "background"]
 Conf = str | float | Mapping[str, float]  # `0.4`, `a=0.1,b=0.6` or `0.4,a=0.1`
@@ -303,7 +300,7 @@ def choices(kind: Any) -> tuple[str, ...]:
     return get_args(kind) if get_origin(kind) is Literal else ()
 
 
-def checked(options: type[Options], keywords: Mapping[str, Any]) -> Options:
+def checked[Options: Mapping[str, Any]](options: type[Options], keywords: Mapping[str, Any]) -> Options:
     """The keywords, checked and converted, with a default for each one that is None or left out."""
     known = declared(options)
     for name in keywords:
@@ -353,7 +350,7 @@ def suggest_option(word: str, names: list[str], spelled: Callable[[str], str] = 
     return f" (did you mean {spelled(meanings[close[0]])}?)" if close else ""
 
 
-def lists_options(options: type) -> Callable[[Function], Function]:
+def lists_options[Function: Callable[..., Any]](options: type) -> Callable[[Function], Function]:
     """Spells a function's `**options` out in its signature and its docstring, for `help()` and notebooks."""
 
     def decorate(function: Function) -> Function:

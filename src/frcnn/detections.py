@@ -56,7 +56,7 @@ class Detections:
     picture: Image.Image | None = field(default=None, repr=False)
     ids: Ints | None = None  # [N], with `track`. NO_ID for an object that was seen in one frame only
     # An array or a PIL image, for a notebook. Weak, or a list of results would keep every image alive.
-    _in_memory: "weakref.ref[Any] | None" = field(default=None, repr=False)
+    _in_memory: weakref.ref[Any] | None = field(default=None, repr=False)
     _pixel_range: PixelRange | None = field(default=None, repr=False)  # the model's
 
     @property
@@ -67,7 +67,7 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, index: Any) -> "Detections":
+    def __getitem__(self, index: Any) -> Detections:
         if isinstance(index, bool | np.bool_):
             raise FrcnnError(f"index detections with a mask that has a value for each, and not with {index}")
         rows = np.atleast_1d(np.arange(len(self))[index])
@@ -76,7 +76,7 @@ class Detections:
             self, boxes=self.boxes[rows], scores=self.scores[rows], labels=self.labels[rows], ids=ids
         )
 
-    def above(self, thresholds: Floats) -> "Detections":
+    def above(self, thresholds: Floats) -> Detections:
         """Those that reach their class's threshold [K]."""
         return self[self.scores >= thresholds[self.labels]]
 

@@ -129,7 +129,7 @@ class Detector:
         return {name: spec.class_confidences.get(name, spec.confidence) for name in spec.classes}
 
     @property
-    def model(self) -> "FasterRcnn":
+    def model(self) -> FasterRcnn:
         """The `torch.nn.Module`. Later calls of the detector's methods see changes to it."""
         self._torch_predictor = None  # it holds a copy
         return self._in_torch("Detector.model")
@@ -188,7 +188,7 @@ class Detector:
         start = earlier or (self._model if isinstance(self._model, str) else self._in_torch("training"))
         self._use_hardware(config.device, config.precision)
 
-        def write_report(folder: Path, dataset: Dataset, best: "Validation") -> Path:
+        def write_report(folder: Path, dataset: Dataset, best: Validation) -> Path:
             self._load(folder / run_folder.MODEL)
             return self._write_report(
                 folder, best.evaluation, best.scores, dataset, config.command, self._spec
@@ -433,7 +433,7 @@ class Detector:
         self.path = path.absolute()
 
     @cached_property
-    def _hardware(self) -> "Hardware":
+    def _hardware(self) -> Hardware:
         with gc_paused():
             from frcnn.runtime.devices import choose_hardware
 
@@ -449,14 +449,14 @@ class Detector:
     def _spec(self) -> ModelSpec:
         return self._trained().spec
 
-    def _trained(self) -> "FasterRcnn | ExportedPredictor":
+    def _trained(self) -> FasterRcnn | ExportedPredictor:
         if isinstance(self._model, str):
             raise FrcnnError(
                 f"{self._model} is a preset and has learned nothing yet: train it, or name a model file"
             )
         return self._model
 
-    def _in_torch(self, purpose: str) -> "FasterRcnn":
+    def _in_torch(self, purpose: str) -> FasterRcnn:
         model = self._trained()
         if isinstance(model, ExportedPredictor):
             raise FrcnnError(f"{self.path}: {purpose} needs the model file that this export was made from")

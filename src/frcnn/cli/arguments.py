@@ -3,12 +3,12 @@
 import json
 import sys
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
 import frcnn
-from frcnn.config import Options, checked, choices, declared, suggest_option, value_type
+from frcnn.config import checked, choices, declared, suggest_option, value_type
 from frcnn.runtime.distributed import SINGLE_PROCESS, ProcessGroup
 from frcnn.utils.console import print_line
 
@@ -55,7 +55,7 @@ def add_options(parser: ArgumentParser, options: type) -> None:
             parser.add_argument(as_flag(name), help=option.help, type=kind, metavar=option.metavar)
 
 
-def given_options(args: Namespace, options: type[Options]) -> dict[str, Any]:
+def given_options(args: Namespace, options: type[Mapping[str, Any]]) -> dict[str, Any]:
     """Those that the user typed, as keywords. They are checked now, before torch takes its time to load."""
     given = {name: getattr(args, name) for name in declared(options) if getattr(args, name) is not None}
     checked(options, given)
@@ -93,14 +93,16 @@ def add_detector(parser: ArgumentParser) -> None:
     add_device(parser)
 
 
-def make_detector(args: Namespace, group: ProcessGroup = SINGLE_PROCESS) -> "frcnn.Detector":
+def make_detector(args: Namespace, group: ProcessGroup = SINGLE_PROCESS) -> frcnn.Detector:
     detector = frcnn.Detector(args.model, args.device, weights=args.weights, precision=args.precision)
     detector.process_group = group
     return detector
 
 
 def on_every_device(
-    command: Callable[[Namespace, dict[str, Any], ProcessGroup], int], args: Namespace, options: type[Options]
+    command: Callable[[Namespace, dict[str, Any], ProcessGroup], int],
+    args: Namespace,
+    options: type[Mapping[str, Any]],
 ) -> int:
     from frcnn.runtime.launch import launch
 

@@ -73,7 +73,7 @@ def _predict(args: Namespace, options: dict[str, Any], group: ProcessGroup) -> i
     summary = _Summary()
     results = detector.stream(named, on_error=summary.add_error, **options)
 
-    def predictions() -> "Iterator[frcnn.Detections]":
+    def predictions() -> Iterator[frcnn.Detections]:
         with suppress(KeyboardInterrupt) if live else nullcontext():  # that is how a camera's stream ends
             for found in progress(results, total=total, desc="Predicting"):
                 if args.json:
@@ -95,7 +95,7 @@ def _predict(args: Namespace, options: dict[str, Any], group: ProcessGroup) -> i
     return int(summary.failed)
 
 
-def _save(predictions: "Iterator[frcnn.Detections]", args: Namespace) -> Path | None:
+def _save(predictions: Iterator[frcnn.Detections], args: Namespace) -> Path | None:
     from frcnn.inference.saving import save_images
     from frcnn.utils.outputs import output_folder
 
@@ -121,7 +121,7 @@ class _Summary:
         self._is_tracked = False
         self._objects = ObjectCounter()
 
-    def add(self, found: "frcnn.Detections") -> None:
+    def add(self, found: frcnn.Detections) -> None:
         self.images += 1
         self._detections += len(found)
         self._has_frames |= found.time is not None

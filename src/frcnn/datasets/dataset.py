@@ -25,7 +25,7 @@ class Kind(IntEnum):
     CROWD = 2
 
     @classmethod
-    def of(cls, *, crowd: bool = False, difficult: bool = False) -> "Kind":
+    def of(cls, *, crowd: bool = False, difficult: bool = False) -> Kind:
         if crowd:
             return cls.CROWD
         return cls.DIFFICULT if difficult else cls.PLAIN
@@ -115,14 +115,14 @@ class Dataset:
             raise FrcnnError(f"{self.source}: the {name} split has no labels, so it cannot be scored")
         return name, labelled[name]
 
-    def with_classes(self, classes: list[str]) -> "Dataset":
+    def with_classes(self, classes: list[str]) -> Dataset:
         """The same labels, numbered by name in `classes`, which must hold all of this set's."""
         return self._renumbered(classes, [classes.index(name) for name in self.classes])
 
-    def as_one_class(self, name: str) -> "Dataset":
+    def as_one_class(self, name: str) -> Dataset:
         return self._renumbered([name], [0] * len(self.classes))
 
-    def _renumbered(self, classes: list[str], numbers: list[int]) -> "Dataset":
+    def _renumbered(self, classes: list[str], numbers: list[int]) -> Dataset:
         if classes == self.classes:
             return self
         renumber = np.array(numbers, np.int64)

@@ -110,7 +110,7 @@ def native(path: str) -> str:
 
 def shared_depth(a: str, b: str) -> int:
     """How many leading folders two paths have in common."""
-    return sum(takewhile(bool, map(str.__eq__, a.split(os.sep), b.split(os.sep))))
+    return sum(takewhile(bool, map(str.__eq__, a.split(os.sep), b.split(os.sep), strict=False)))
 
 
 def not_nested(paths: list[str], images: list[str]) -> list[str]:

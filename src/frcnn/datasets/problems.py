@@ -39,7 +39,7 @@ class Problem(NamedTuple):
     message: str  # what is wrong, and what was done about it
 
     @classmethod
-    def from_error(cls, file: str, error: FrcnnError) -> "Problem":
+    def from_error(cls, file: str, error: FrcnnError) -> Problem:
         """A fatal one."""
         return cls(Fault.FATAL, file, str(error).removeprefix(f"{file}: "))
 

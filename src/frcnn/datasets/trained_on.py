@@ -33,5 +33,5 @@ def recognised(samples: Sequence[Sample], remembered: str) -> set[Sample]:
 def _decoded(remembered: str) -> Signatures:
     try:
         return np.frombuffer(zlib.decompress(base64.b64decode(remembered)) if remembered else b"", SIGNATURE)
-    except (ValueError, zlib.error):
+    except ValueError, zlib.error:
         raise FrcnnError("the model's record of its training images is damaged") from None

@@ -17,7 +17,7 @@ def converting(to: str) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stdout(StringIO()):
             yield
-    except (FrcnnError, OSError, MemoryError):
+    except FrcnnError, OSError, MemoryError:
         raise
     except Exception as error:  # each converter raises its own, such as for a backbone's unusual operator
         raise FrcnnError(f"the model cannot be converted to {to}: {first_line(error)}") from error

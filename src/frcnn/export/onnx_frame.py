@@ -24,6 +24,8 @@ _F32 = FLOAT.dtype
 _F64 = DOUBLE.dtype
 _I64 = INT64.dtype
 _U8 = UINT8.dtype
+# onnxscript cannot look through a `type` statement.
+# ruff: noqa: UP040
 Floats: TypeAlias = FLOAT[...]
 Doubles: TypeAlias = DOUBLE[...]
 Ints: TypeAlias = INT64[...]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import batched
 
 import numpy as np
 
@@ -60,7 +60,7 @@ class _FixedShapePredictor(ExportedPredictor):
     def _detect(self, images: Iterable[ImageLike | FrcnnError], conf: float) -> Iterator[Outcome]:
         rule = replace(self.spec.resize_rule, canvas=(self.shape.width, self.shape.height))
         items = map_ahead(partial(or_error, partial(prepare_image, rule)), images, 1)
-        while window := list(islice(items, self.shape.batch)):
+        for window in batched(items, self.shape.batch, strict=False):
             found = self._batch([item for item in window if isinstance(item, Prepared)], conf)
             for item in window:
                 yield (next(found), item.original_size) if isinstance(item, Prepared) else item

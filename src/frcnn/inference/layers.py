@@ -38,12 +38,12 @@ def _fold_batch_norm(model: FasterRcnn) -> bool:
     """
     names = {layer: name for name, layer in model.named_modules()}
     outputs: dict[Tensor, nn.Conv2d] = {}
-    pairs: dict[nn.Module, nn.Conv2d] = {}
+    pairs: dict[nn.BatchNorm2d, nn.Conv2d] = {}
 
     def watch(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         if isinstance(layer, nn.Conv2d):
             outputs[output] = layer
-        elif inputs[0] in outputs:
+        elif isinstance(layer, nn.BatchNorm2d) and inputs[0] in outputs:
             pairs[layer] = outputs[inputs[0]]
 
     kinds = (nn.Conv2d, nn.BatchNorm2d, BatchNormAct2d)

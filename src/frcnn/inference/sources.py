@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from PIL import Image
@@ -19,8 +19,6 @@ from frcnn.inference import video
 from frcnn.inference.network_stream import is_address, read_stream
 from frcnn.inference.video import Frame
 from frcnn.utils.console import counted, log
-
-Source = TypeVar("Source")
 
 
 def as_list(source: Any) -> Iterable[ImageLike | FrcnnError]:
@@ -82,7 +80,7 @@ def live_frames(source: str, stride: int) -> Iterator[Frame]:
     return read_stream(source, stride) if is_address(source) else video.read_camera(source, stride)
 
 
-def expand(sources: Iterable[Source]) -> Iterator[Source | str]:
+def expand[Source](sources: Iterable[Source]) -> Iterator[Source | str]:
     """Replaces each folder and pattern by its files, in name order."""
     for source in sources:
         if _is_pattern(source) and not is_address(source):

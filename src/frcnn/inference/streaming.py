@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -46,8 +46,6 @@ class Found(NamedTuple):
 Result = tuple[Detections, Trace | None]
 Outcome = tuple[Found, tuple[int, int]] | FrcnnError  # with the image's width and height
 Item = ImageLike | Frame | FrcnnError
-Source = TypeVar("Source")
-Read = TypeVar("Read")
 
 
 class Streamer(ABC):
@@ -136,7 +134,7 @@ def _stamped(found: Detections, item: Item) -> Detections:
     return found
 
 
-def read_large(
+def read_large[Read](
     read: Callable[[ImageLike], Read], images: Iterable[ImageLike | FrcnnError]
 ) -> Iterator[Read | FrcnnError]:
     """Images to be tiled. The next is decoded meanwhile, unless it might not fit beside this one."""
@@ -148,7 +146,7 @@ def read_large(
     return map_one_ahead(partial(or_error, read), images, fits)
 
 
-def or_error(read: Callable[[Source], Read], source: Source | FrcnnError) -> Read | FrcnnError:
+def or_error[Source, Read](read: Callable[[Source], Read], source: Source | FrcnnError) -> Read | FrcnnError:
     try:
         return source if isinstance(source, FrcnnError) else read(source)
     except FrcnnError as error:

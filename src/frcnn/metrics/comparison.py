@@ -43,7 +43,7 @@ class Comparison:
         aps = [{own.name: own.AP for own in scores.classes} for scores in self.scores]
         names = [own.name for own in first.classes if own.objects]
         rows += [[f"AP of {name}", *(as_text(own.get(name)) for own in aps)] for name in names]
-        verdicts = map(self._verdict, self.models[1:], self.differences)
+        verdicts = map(self._verdict, self.models[1:], self.differences, strict=True)
         return "\n".join([f"Split {first.split}, {counted(first.images, 'image')}", table(rows), *verdicts])
 
     def _verdict(self, model: str, difference: Difference) -> str:

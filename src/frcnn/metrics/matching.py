@@ -39,10 +39,10 @@ class Tally(NamedTuple):
     def f1(self) -> Doubles:
         return 2 * self.hits / np.maximum(self.detections + self.objects, 1)
 
-    def overall(self) -> "Tally":
+    def overall(self) -> Tally:
         return Tally(*(part.sum(0) for part in self))
 
-    def of_class(self, label: int) -> "Tally":
+    def of_class(self, label: int) -> Tally:
         return Tally(*(part[label] for part in self))
 
     @property

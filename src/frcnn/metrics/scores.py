@@ -58,7 +58,7 @@ class Scores:
     false_alarm_images: int | None = None  # the reverse
     notes: list[str] = field(default_factory=list)
 
-    def at(self, matching: Matching, thresholds: Floats, notes: Sequence[str] = ()) -> "Scores":
+    def at(self, matching: Matching, thresholds: Floats, notes: Sequence[str] = ()) -> Scores:
         """With the figures that need each class's threshold [K]."""
         tally = matching.at(thresholds)
         classes = [

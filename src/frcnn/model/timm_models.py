@@ -56,6 +56,6 @@ def _from_file(name: str, path: Path, options: dict[str, Any]) -> Any:
     except Exception as error:  # safetensors, torch and timm each raise their own
         raise FrcnnError(f"{path}: these are not weights of {name} ({first_line(error)})") from None
     # timm may skip what a file lacks. That stays random, and so differs between two models.
-    if not all(map(torch.equal, model.parameters(), twin.parameters())):
+    if not all(map(torch.equal, model.parameters(), twin.parameters(), strict=True)):
         raise FrcnnError(f"{path}: these are not weights of {name}, or not all of them")
     return model.eval()

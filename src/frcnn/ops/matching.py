@@ -22,7 +22,7 @@ class Targets(NamedTuple):
     valid: Tensor  # [B, G] bool: an object
     ignored: Tensor  # [B, G] bool: a crowd or a difficult object, which is not background either
 
-    def without_padding_values(self) -> "Targets":
+    def without_padding_values(self) -> Targets:
         """Zeroes what padding holds: a NaN there would survive any later multiplication by a mask."""
         boxes = torch.where((self.valid | self.ignored)[..., None], self.boxes, 0)
         return self._replace(boxes=boxes, labels=torch.where(self.valid, self.labels, 0))

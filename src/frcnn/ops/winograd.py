@@ -14,7 +14,7 @@ _TILES_AT_ONCE = 256  # few enough to stay in the processor's cache
 _FEWEST_CHANNELS = 128  # with fewer, the transforms cost what the products save
 
 # Along one axis, from interpolation at 0, 1, -1, 2, -2 and infinity.
-_OF_INPUTS = [
+_OF_INPUTS: list[list[float]] = [
     [4, 0, -5, 0, 1, 0],
     [0, -4, -4, 1, 1, 0],
     [0, 4, -4, -1, 1, 0],
@@ -22,7 +22,7 @@ _OF_INPUTS = [
     [0, 2, -1, -2, 1, 0],
     [0, 4, 0, -5, 0, 1],
 ]
-_OF_WEIGHTS = [
+_OF_WEIGHTS: list[list[float]] = [
     [1 / 4, 0, 0],
     [-1 / 6, -1 / 6, -1 / 6],
     [-1 / 6, 1 / 6, -1 / 6],
@@ -30,7 +30,7 @@ _OF_WEIGHTS = [
     [1 / 24, -1 / 12, 1 / 6],
     [0, 0, 1],
 ]
-_TO_OUTPUTS = [
+_TO_OUTPUTS: list[list[float]] = [
     [1, 1, 1, 1, 1, 0],
     [0, 1, -1, 2, -2, 0],
     [0, 1, 1, 4, 4, 0],
@@ -73,7 +73,7 @@ class WinogradConv(nn.Module):
         return result[:, :height, :width].contiguous().permute(0, 3, 1, 2)
 
 
-def _for_both_axes(rows: list[list[int]] | list[list[float]]) -> Tensor:
+def _for_both_axes(rows: list[list[float]]) -> Tensor:
     matrix = torch.tensor(rows, dtype=torch.float32)
     return torch.kron(matrix, matrix)
 

@@ -77,7 +77,7 @@ def loader_threads(device: torch.device) -> int:
     """Threads for decoding. On a CPU the network needs most of the cores."""
     cores = torch.get_num_threads()
     if local_world_size() > 1:  # torchrun allows torch one thread each
-        cores = (os.cpu_count() or 1) // local_world_size()
+        cores = (os.process_cpu_count() or 1) // local_world_size()
     return max(1, min(cores // 8 if device.type == "cpu" else cores, 16))
 
 

@@ -6,15 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from frcnn.errors import FrcnnError, first_line
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class ProcessLost(FrcnnError):
@@ -33,7 +30,7 @@ class ProcessGroup:
         """Only the main process prints and writes."""
         return self.rank == 0
 
-    def all_gather(self, own: Item) -> list[Item]:
+    def all_gather[Item](self, own: Item) -> list[Item]:
         """Each process's object, by rank."""
         everyone = [own] * self.world_size
         if self.world_size > 1:
@@ -56,7 +53,7 @@ class ProcessGroup:
             distributed.all_reduce(shared, distributed.ReduceOp.MAX)
         return shared.tolist()
 
-    def all_reduce_sum(self, values: "Tensor") -> None:
+    def all_reduce_sum(self, values: Tensor) -> None:
         """In place."""
         if self.world_size > 1:
             with communicating() as distributed:
@@ -66,7 +63,7 @@ class ProcessGroup:
         """Whether the flag is set in any process."""
         return bool(self.all_reduce_max(flag)[0])
 
-    def map(
+    def map[Item, Result](
         self,
         work: Callable[[list[Item]], Iterable[Result]],
         items: Sequence[Item],

@@ -21,7 +21,7 @@ if __name__ == "__main__":
         try:
             with joined(group, store_file):
                 job(group)
-        except (ProcessLost, KeyboardInterrupt):
+        except ProcessLost, KeyboardInterrupt:
             pass  # the main process says so
         except (FrcnnError, OSError) as error:
             print(*str(error).splitlines(), file=output)

@@ -28,7 +28,7 @@ async def uploaded(request: Request) -> AsyncIterator[IO[bytes]]:
     try:
         async with asyncio.timeout(_SECONDS_TO_UPLOAD):
             file = await (_form_file(request) if is_form else _body(request))
-    except (TimeoutError, ClientDisconnect):
+    except TimeoutError, ClientDisconnect:
         raise HTTPException(408, f"the upload did not end within {_SECONDS_TO_UPLOAD} s") from None
     with file:
         await asyncio.to_thread(_check_header, file)

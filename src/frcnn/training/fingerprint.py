@@ -25,7 +25,7 @@ class DatasetFingerprint(NamedTuple):
     images: list[tuple[str, int, int, str]]  # each as an `_Entry`
 
     @classmethod
-    def of(cls, classes: list[str], **splits: list[Sample]) -> "DatasetFingerprint":
+    def of(cls, classes: list[str], **splits: list[Sample]) -> DatasetFingerprint:
         return cls(classes, [_entry(sample, split) for split, own in splits.items() for sample in own])
 
     def roles_of(self, **splits: list[Sample]) -> list[tuple[str, Sample]]:
@@ -40,7 +40,7 @@ class DatasetFingerprint(NamedTuple):
                 result.append((known.popleft() if known else split, sample))
         return result
 
-    def changes_since(self, old: "DatasetFingerprint") -> list[str]:
+    def changes_since(self, old: DatasetFingerprint) -> list[str]:
         if self.classes != old.classes:
             return [f"the classes were {old.classes}, and are {self.classes}"]
         before = old._by_name()

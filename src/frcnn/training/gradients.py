@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,7 +21,6 @@ from frcnn.training.loader import Batch
 from frcnn.utils.console import counted, log
 from frcnn.weights.presets import Recipe
 
-Result = TypeVar("Result")
 Forward = Callable[[Batch], tuple[Tensor, Tensor]]  # gives each loss's total and count, both [L]
 Backward = Callable[..., "Pass"]
 
@@ -125,7 +124,7 @@ class Gradients:
         if fitting < len(batch.images):
             self._use_micro_batches(fitting)
 
-    def _within_memory(self, batch: Batch, work: Callable[[list[Batch]], Result]) -> Result:
+    def _within_memory[Result](self, batch: Batch, work: Callable[[list[Batch]], Result]) -> Result:
         """Halves the micro-batches until `work` on them fits."""
         while True:
             micro_batches = batch.split(self._micro_batch)

@@ -26,15 +26,15 @@ class Batch(NamedTuple):
     images: Tensor  # uint8 [B, H, W, 3]
     targets: Targets
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+    def map(self, change: Callable[[Tensor], Tensor]) -> Batch:
         return Batch(change(self.images), Targets(*map(change, self.targets)))
 
-    def split(self, images: int | None) -> list["Batch"]:
+    def split(self, images: int | None) -> list[Batch]:
         """Micro-batches of at most so many images. A batch without images has none."""
         size = images or max(1, len(self.images))
         return [self.map(itemgetter(slice(at, at + size))) for at in range(0, len(self.images), size)]
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> Batch:
         return self.map(lambda part: part.to(device, non_blocking=device.type == "cuda"))
 
 
@@ -111,7 +111,7 @@ class Loader:
             self._row_step = 2 * most_objects if augmenter.makes_mosaics else most_objects
         self._epoch = lru_cache(2)(self._shuffled)
 
-    def batches(self, first_step: int = 0) -> Generator[Batch, None, None]:
+    def batches(self, first_step: int = 0) -> Generator[Batch]:
         """This process's share of each."""
         return map_ahead(self._build, map(self._plan, count(first_step)), loader_threads(self.device))
 

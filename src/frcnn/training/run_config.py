@@ -34,10 +34,10 @@ class RunConfig:
         time = self.options["time"]
         return seconds(time) if time else None
 
-    def with_options(self, **changes: Unpack[TrainOptions]) -> "RunConfig":
+    def with_options(self, **changes: Unpack[TrainOptions]) -> RunConfig:
         return replace(self, options=self.options | changes)
 
-    def for_storing(self) -> "RunConfig":
+    def for_storing(self) -> RunConfig:
         """As a checkpoint has it: the same data from any working folder, and no function."""
         val = self.options["val"]
         stored = replace(self, data=absolute(self.data), transform=None)
@@ -51,7 +51,7 @@ class RunConfig:
         name = zlib.crc32(ascii((job, self.command)).encode())
         return Path(self.options["out"] or f"runs/train-{name:08x}").expanduser()
 
-    def resumed(self, saved: "RunConfig", folder: Path, given: set[str] | None) -> "RunConfig":
+    def resumed(self, saved: RunConfig, folder: Path, given: set[str] | None) -> RunConfig:
         """`saved`, with this config's data and device. `given` names the options to compare; None, all."""
         earlier = saved._choices()
         for name, value in self._choices().items():

@@ -54,7 +54,7 @@ class RunImages(NamedTuple):
     validation: list[Sample]  # whole images
     for_the_loss: list[Sample]  # a few of those, or of their crops
 
-    def for_recipe(self, recipe: Recipe) -> "RunImages":
+    def for_recipe(self, recipe: Recipe) -> RunImages:
         return self._replace(training=with_rare_classes_repeated(self.training)) if recipe.augment else self
 
 

@@ -26,7 +26,7 @@ class Example:
     boxes: Floats  # [N, 4]
     labels: Ints  # [N]
     ignored: Bools  # [N]
-    partners: Sequence["Example"] = ()  # none, or three more for a mosaic
+    partners: Sequence[Example] = ()  # none, or three more for a mosaic
 
 
 Transform = Callable[[Example, Generator], Example]

@@ -57,7 +57,7 @@ class UserTransform:
             pixels = np.ascontiguousarray(pixels)
             boxes = np.array(boxes, np.float32).reshape(len(labels), 4)
             labels = np.array(labels, np.int64)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise FrcnnError("transform must return the image, boxes [N, 4] and labels [N]") from None
         if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
             raise FrcnnError(

@@ -16,7 +16,7 @@ class Pairs(NamedTuple):
     iou: Doubles
     inside: Doubles  # the share of the first box that lies in the second
 
-    def where(self, mask: NDArray[np.bool_] | Ints) -> "Pairs":
+    def where(self, mask: NDArray[np.bool_] | Ints) -> Pairs:
         return Pairs(self.first[mask], self.second[mask], self.iou[mask], self.inside[mask])
 
 

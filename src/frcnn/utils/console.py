@@ -38,7 +38,7 @@ class _BarAsLines(tqdm):  # type: ignore[type-arg]
             print(self, file=sys.stderr, flush=True)
 
 
-def progress(items: Iterable[Any] | None = None, **options: Any) -> "tqdm[Any]":
+def progress(items: Iterable[Any] | None = None, **options: Any) -> tqdm[Any]:
     """A bar with rate and time left, for work that lasts. Without a terminal, a line every 10 s."""
     bar, interval = (tqdm, 0.2) if sys.stderr.isatty() else (_BarAsLines, 10)
     options |= {"unit": " images", "leave": False, "delay": 1, "mininterval": interval, "miniters": 0}

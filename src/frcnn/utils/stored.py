@@ -1,9 +1,8 @@
 """Dataclasses to JSON and back. A field can be renamed in the code while its key in stored files stays."""
 
 from dataclasses import Field, fields, is_dataclass
-from typing import Any, TypeVar, get_origin, get_type_hints
+from typing import Any, get_origin, get_type_hints
 
-Stored = TypeVar("Stored")
 NOT_STORED = {"key": ""}  # for the `metadata` of a field that has a default
 
 
@@ -20,7 +19,7 @@ def to_stored(instance: Any) -> dict[str, Any]:
     return content
 
 
-def from_stored(kind: type[Stored], content: dict[str, Any]) -> Stored:
+def from_stored[Stored](kind: type[Stored], content: dict[str, Any]) -> Stored:
     """A key that `content` lacks takes its field's default. An unknown one raises KeyError."""
     names = {_key(entry): entry.name for entry in fields(kind)}  # type: ignore[arg-type]
     hints = get_type_hints(kind)

@@ -6,18 +6,14 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from operator import call
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _PIXELS_AT_ONCE = 300_000_000
 _MOST_THREADS = 16
 
 
-def map_ahead(
+def map_ahead[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int | None = None
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Like `map`, but a few results ahead. Unlike `Executor.map`, memory does not grow with the items."""
     pool = ThreadPoolExecutor(threads)
     pending: deque[Future[Result]] = deque()
@@ -32,7 +28,7 @@ def map_ahead(
         pool.shutdown(cancel_futures=True)
 
 
-def map_one_ahead(
+def map_one_ahead[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], may_be_early: Callable[[Item], bool]
 ) -> Iterator[Result]:
     """For large results: only the next is made ahead, and one that may not be early waits for its turn."""
@@ -47,4 +43,4 @@ def map_one_ahead(
 
 def decoding_threads(largest_image: int) -> int:
     """For work that only decodes. Each thread holds an image, of up to so many pixels."""
-    return max(1, min(_PIXELS_AT_ONCE // largest_image, os.cpu_count() or 1, _MOST_THREADS))
+    return max(1, min(_PIXELS_AT_ONCE // largest_image, os.process_cpu_count() or 1, _MOST_THREADS))

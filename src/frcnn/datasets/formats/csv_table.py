@@ -202,7 +202,7 @@ def _box(cells: list[str], layout: str) -> Box:
     if layout == "list":
         return shapes.from_corner(*four_numbers(re.split(r"[,;\s]+", cells[0].strip("[]() "))))
     what = ("xmin", "ymin", "xmax", "ymax") if layout == "corners" else ("x", "y", "width", "height")
-    first, second, third, fourth = map(number, cells, what)
+    first, second, third, fourth = map(number, cells, what, strict=True)
     if layout == "corners":
         return first, second, third, fourth
     return (shapes.from_centre if layout == "centre" else shapes.from_corner)(first, second, third, fourth)

@@ -30,7 +30,7 @@ class Record:
     upright: bool = False  # the boxes are on the upright image, whatever size is stated
     split: str | None = None  # if the file itself says
     names: list[str] = field(default_factory=list)
-    rows: "array[float]" = field(default_factory=lambda: array("d"))  # x1 y1 x2 y2 kind area, flat
+    rows: array[float] = field(default_factory=lambda: array("d"))  # x1 y1 x2 y2 kind area, flat
     skipped: tuple[str, ...] = ()  # shapes that have no box
     labelling: Labelling = Labelling.LABELLED
 

@@ -1,7 +1,5 @@
 """Times the first steps, says how long the run will take, and compiles the step if that pays."""
 
-from __future__ import annotations
-
 from time import monotonic
 from typing import TYPE_CHECKING
 

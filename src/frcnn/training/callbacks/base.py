@@ -1,7 +1,5 @@
 """The hooks that the Trainer calls."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from frcnn.training.loader import Batch

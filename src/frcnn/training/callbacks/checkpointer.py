@@ -1,7 +1,5 @@
 """Decides when a checkpoint is written."""
 
-from __future__ import annotations
-
 import shlex
 from contextlib import suppress
 from time import monotonic

@@ -1,7 +1,5 @@
 """What a run writes down as it goes: `metrics.csv`, TensorBoard's events, and its first batch."""
 
-from __future__ import annotations
-
 import csv
 import time
 from abc import ABC, abstractmethod

@@ -1,7 +1,5 @@
 """Early stopping."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from frcnn.training.callbacks.base import Callback

@@ -1,7 +1,5 @@
 """The bar, and a line for each validated epoch."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm

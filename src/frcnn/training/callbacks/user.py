@@ -1,7 +1,5 @@
 """A function from `train(callbacks=[...])`."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np
