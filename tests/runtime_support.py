@@ -21,7 +21,8 @@ def by_operator(table):
 TENSORRT_TYPES = by_operator(
     {
         "BatchNormalization Clip Conv Erf Exp Gemm HardSigmoid HardSwish LayerNormalization MatMul": {FLOAT},
-        "AveragePool MaxPool NonMaxSuppression Resize RoiAlign Round Sigmoid Softmax Sqrt Tanh": {FLOAT},
+        "AveragePool MaxPool NonMaxSuppression Reciprocal Resize RoiAlign Round Sigmoid Softmax": {FLOAT},
+        "Sqrt Tanh": {FLOAT},
         "Add Div Equal Greater GreaterOrEqual Less Max Min Mul Pad Pow Relu Sub": NUMBERS,
         "ReduceMax ReduceMean ReduceMin ReduceSum ScatterElements TopK": NUMBERS,
         "Cast Concat Constant Expand Gather GatherElements GatherND Identity Reshape": {*NUMBERS, BOOL},
@@ -43,14 +44,9 @@ TENSORRT_CONSTANT_AXES = "ReduceMax ReduceMean ReduceMin ReduceSum Squeeze Unsqu
 
 CUDA_TYPES = by_operator(
     {
-        "BatchNormalization Ceil Clip Conv Erf Exp Floor Gemm HardSigmoid LayerNormalization": {
-            FLOAT,
-            DOUBLE,
-        },
-        "AveragePool MatMul MaxPool Pad ReduceMean Relu RoiAlign Round Sigmoid Softmax Sqrt Tanh": {
-            FLOAT,
-            DOUBLE,
-        },
+        "AveragePool BatchNormalization Ceil Clip Conv Erf Exp Floor Gemm HardSigmoid": {FLOAT, DOUBLE},
+        "LayerNormalization MatMul MaxPool Pad Reciprocal ReduceMean Relu RoiAlign Round": {FLOAT, DOUBLE},
+        "Sigmoid Softmax Sqrt Tanh": {FLOAT, DOUBLE},
         "Add Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Pow Range": {*NUMBERS, DOUBLE},
         "ReduceMax ReduceMin ReduceSum Sub Tile TopK": {*NUMBERS, DOUBLE},
         "Cast Concat ConstantOfShape Expand Gather GatherElements Identity Loop Reshape": ANY,
