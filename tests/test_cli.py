@@ -106,6 +106,13 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(cli, shapes, trained, tmp_pa
     assert not any((tmp_path / "cwd").iterdir())
 
 
+def test_the_program_ends_with_its_output_its_status_and_no_noise(trained, photo, tmp_path):
+    words = ["predict", trained.model, photo, write(tmp_path / "bad.jpg", "text"), "--json"]
+    done = subprocess.run([sys.executable, "-m", "frcnn", *words], capture_output=True, text=True)
+    assert (done.returncode, json.loads(done.stdout.splitlines()[0])["image"]) == (1, str(photo))
+    assert all(line.startswith("frcnn:") for line in done.stderr.splitlines())
+
+
 def test_help_and_reading_labels_load_no_torch(shapes):
     code = (
         "import sys, frcnn.cli, frcnn.metrics.results_file as m;"

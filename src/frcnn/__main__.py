@@ -1,5 +1,3 @@
-import sys
+from frcnn.cli import program
 
-from frcnn.cli import main
-
-sys.exit(main())
+program()

@@ -3,8 +3,6 @@
 Only `run` may load torch.
 """
 
-import atexit
-import gc
 import io
 import os
 import shlex
@@ -12,11 +10,13 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from time import monotonic
+from typing import NoReturn
 
 from frcnn import __version__
 from frcnn.cli import anchors, check, convert, demo, export, import_model, label, predict, serve, train, val
 from frcnn.cli.arguments import Parser, print_error
 from frcnn.errors import FrcnnError, first_line
+from frcnn.utils.processes import run_and_exit
 from frcnn.utils.provenance import typed_command
 
 _COMMANDS = {
@@ -34,9 +34,12 @@ _COMMANDS = {
 }
 
 
+def program() -> NoReturn:
+    run_and_exit(main)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     started = monotonic()
-    atexit.register(gc.freeze)  # or the interpreter spends most of a second taking torch's modules apart
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a class name must not crash a narrow console
     words = sys.argv[1:] if argv is None else list(argv)

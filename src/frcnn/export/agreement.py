@@ -26,6 +26,7 @@ class Tolerance(NamedTuple):
 EXACT = Tolerance(iou=0.8, score=0.05, share=0.85, typical_iou=0.98, best=20)
 ROUNDED = Tolerance(iou=0.7, score=0.2, share=0.85, typical_iou=0.93, best=0)  # bfloat16 or int8 layers
 _FEWEST_FOR_A_SHARE = 10
+_BEST_SCORES_OF_A_BLANK = 5
 
 
 class Agreement(NamedTuple):
@@ -46,10 +47,13 @@ def compare(
     overlaps: list[Floats] = [np.zeros(0, np.float32)]
     faults = []
     for (name, pixels), ours, theirs in zip(images.items(), original, exported, strict=True):
-        peaks = [float(found[1].max(initial=0)) for found in (ours, theirs)]
+        # In a blank image every place ties, so the boxes are arbitrary, and so is any one of their scores.
+        blank = pixels.min() == pixels.max()
+        count = _BEST_SCORES_OF_A_BLANK if blank else 1
+        peaks = [float(found[1][:count].sum()) / count for found in (ours, theirs)]
         if not abs(peaks[0] - peaks[1]) <= tolerance.score:
-            faults.append(f"on {name}, its best score is {peaks[1]:.3f} and not {peaks[0]:.3f}")
-        if pixels.min() == pixels.max():  # every place ties, so the boxes are arbitrary
+            faults.append(f"on {name}, its top score is {peaks[1]:.3f} and not {peaks[0]:.3f}")
+        if blank:
             continue
         own = np.concatenate(
             [_twins(*pair, confidence, tolerance) for pair in ((ours, theirs), (theirs, ours))]

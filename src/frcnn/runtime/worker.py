@@ -1,6 +1,5 @@
 """The program of a worker. The main process sends the job to its input, and reads its output."""
 
-import gc
 import os
 import pickle
 import sys
@@ -9,8 +8,10 @@ from frcnn.errors import FrcnnError
 from frcnn.runtime.distributed import ProcessLost
 from frcnn.runtime.launch import joined
 from frcnn.utils.gc import gc_paused
+from frcnn.utils.processes import run_and_exit
 
-if __name__ == "__main__":
+
+def _main() -> int:
     with gc_paused():
         import torch  # noqa: F401  a broken installation fails now, before the main process waits for this one
 
@@ -25,4 +26,8 @@ if __name__ == "__main__":
             pass  # the main process says so
         except (FrcnnError, OSError) as error:
             print(*str(error).splitlines(), file=output)
-    gc.freeze()  # for a quick exit
+    return 0
+
+
+if __name__ == "__main__":
+    run_and_exit(_main)
