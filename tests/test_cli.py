@@ -113,6 +113,18 @@ def test_the_program_ends_with_its_output_its_status_and_no_noise(trained, photo
     assert all(line.startswith("frcnn:") for line in done.stderr.splitlines())
 
 
+@pytest.mark.parametrize(
+    ("cores", "chosen", "expected"), [(2, None, "PASSIVE"), (2, "ACTIVE", "ACTIVE"), (16, None, "None")]
+)
+def test_idle_threads_sleep_on_few_cores_unless_the_user_chose(cores, chosen, expected, monkeypatch):
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    if chosen:
+        monkeypatch.setenv("OMP_WAIT_POLICY", chosen)
+    code = "import os, frcnn; print(os.getenv('OMP_WAIT_POLICY'))"
+    output = subprocess.check_output([sys.executable, "-X", f"cpu_count={cores}", "-c", code], text=True)
+    assert output.strip() == expected
+
+
 def test_help_and_reading_labels_load_no_torch(shapes):
     code = (
         "import sys, frcnn.cli, frcnn.metrics.results_file as m;"

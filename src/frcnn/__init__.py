@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from frcnn.errors import FrcnnError
 from frcnn.utils.gc import gc_paused
+from frcnn.utils.openmp import sleep_when_idle
 
 if TYPE_CHECKING:
     from frcnn.datasets.writing import convert
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from frcnn.report.check import check
     from frcnn.training.run_folder import Run
     from frcnn.weights.importing import import_model
+
+sleep_when_idle()
 
 __version__ = "0.4.0"
 __all__ = [
