@@ -26,14 +26,14 @@ def commands(args, folder):
             rate = np.median([float(row["images_per_second"]) for row in csv.DictReader(file)])
         show(f"{name}: train", f"{rate:7.1f} images/s")
 
-        model = shutil.copy(run.model, folder / name)  # away from its run, val scores every image
+        model = run.model
         files = sorted(few.glob("*.jpg"))
         for what, words in {
             "predict, 1 image": ["predict", model, files[0]],
             f"predict, {COUNT} images": ["predict", model, few],
             f"predict, {10 * COUNT} images": ["predict", model, many],
-            f"val, {COUNT} images": ["val", model, few],
-            f"val, {10 * COUNT} images": ["val", model, many],
+            f"val, {COUNT} images": ["val", model, few, "--split", "all"],
+            f"val, {10 * COUNT} images": ["val", model, many, "--split", "all"],
         }.items():
             time, megabytes = process("-m", "frcnn", *words, "--json", "--device", args.hardware.device)
             show(f"{name}: {what}", f"{time:7.1f} s, {megabytes:.0f} MB")

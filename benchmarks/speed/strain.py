@@ -2,8 +2,8 @@
 
     python benchmarks/speed/strain.py FOLDER [--beside SRC] [--only PART ...]
 
-SRC is the other release's `src` folder. Each release trains its own `small` on generated sets. FOLDER keeps
-the sets and the models, so a second run only measures.
+SRC is the other release's `src` folder. Each release trains its own `small` on generated sets, and this one
+also runs the other's models. FOLDER keeps the sets and the models, so a second run only measures.
 """
 
 import argparse
@@ -43,11 +43,10 @@ def discs(folder, objects):
 
 
 def trained(folder, release, objects):
-    """A copy of the model, away from its run: there `val` scores every image."""
     run = folder / f"{release}-{objects}"
     if not run.exists():
         frcnn("train", discs(folder, objects), "--imgsz", SIDE, "--epochs", _EPOCHS[objects], "--out", run)
-    return shutil.copy(run / "best.safetensors", run.with_suffix(".safetensors"))
+    return run / "best.safetensors"
 
 
 def seconds_an_image(model, files):
@@ -72,7 +71,7 @@ def val(folder, release):
     with TemporaryDirectory() as many:
         for copy in range(10):
             shutil.copytree(discs(folder, 1000), Path(many, str(copy)))
-        time, megabytes = frcnn("val", trained(folder, release, 1000), many)
+        time, megabytes = frcnn("val", trained(folder, release, 1000), many, "--split", "all")
     yield f"val, {10 * COUNT} images of 1000 objects", f"{time:.1f} s, {megabytes:.0f} MB"
 
 
@@ -120,9 +119,14 @@ if __name__ == "__main__":
     parser.add_argument("--beside", metavar="SRC")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     args = parser.parse_args()
-    releases = {"this": {}} | ({"other": {"PYTHONPATH": args.beside}} if args.beside else {})
+    cases = [("this release", "this", {})]
+    if args.beside:  # first, so that the other release trains its own models
+        cases.insert(0, ("the other release", "other", {"PYTHONPATH": args.beside}))
+        cases.insert(1, ("this release, the other's model", "other", {}))
     for part in args.only:
-        for release, variables in releases.items():
+        for title, release, variables in cases:
+            if part == "busy" and release == "other" and not variables:
+                continue  # it uses no trained model
             with patch.dict(os.environ, variables):
                 for name, figure in parts[part](args.folder, release):
-                    show(f"{release} release: {name}", figure)
+                    show(f"{title}: {name}", figure)
