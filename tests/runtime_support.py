@@ -51,7 +51,7 @@ CUDA_TYPES = by_operator(
         "ReduceMax ReduceMin ReduceSum Sub Tile TopK": {*NUMBERS, DOUBLE},
         "Cast Concat ConstantOfShape Expand Gather GatherElements Identity Loop Reshape": ANY,
         "ScatterElements Shape Slice Split Squeeze Transpose Unsqueeze": ANY,
-        "CastLike": ANY,  # a function, which ONNX Runtime expands to a Cast
+        "CastLike HardSwish": ANY,  # functions, which ONNX Runtime expands to the operators above
         "GatherND": {FLOAT, DOUBLE, INT64, BOOL},
         "NonZero": ANY - {DOUBLE},
         "Resize": {FLOAT, DOUBLE, INT32, UINT8},

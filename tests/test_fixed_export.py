@@ -87,13 +87,15 @@ def test_the_docs_run_it_in_opencv(opencv, fixed, photo, tmp_path):
         {**LIKE_TORCHVISION, "candidates": 6000, "anchors": [[[s, s]] * 9 for s in (16, 32, 64, 128)]},
         {**LIKE_THE_KERAS_RPN, "pixel_range": [0.0, 300.0]},
         {"backbone": "test_convnext2", "foundation": "test_vit", "head_passes": 2},
+        {"backbone": "mobilenetv3_small_050"},
+        {"backbone": "test_efficientnet"},
     ],
-    ids=["torchvision", "keras, 16 bits", "convnext and a transformer"],
+    ids=["torchvision", "keras, 16 bits", "convnext and a transformer", "mobilenet", "efficientnet"],
 )
 def test_other_designs(opencv, changes, tmp_path):
     original = untrained(tmp_path / "m.safetensors", **changes)
     path = original.export(to="onnx", out=tmp_path / "m.onnx", imgsz=(192, 160), conf=0)
-    assert refused_by_tensorrt(path) == []
+    assert refused_by_tensorrt(path) == refused_by_cuda(path) == []
     images = np.random.default_rng(0).uniform(0, 255, (1, 3, 160, 192)).astype(np.float32)
     inputs = {"images": images, "sizes": np.float32([[190, 150]])}
     network = cv2.dnn.readNetFromONNX(path)

@@ -30,7 +30,11 @@ def network_graph(model: FasterRcnn, shape: FixedShape | None = None) -> Any:
     rewrite_layers(model)
     if model.head:
         model.head.pool = _pool_from_one_map
-    own_operators: Any = {torch.ops.frcnn.nms.default: _nms, torch.ops.aten.gelu.default: _gelu}
+    own_operators: Any = {
+        torch.ops.frcnn.nms.default: _nms,
+        torch.ops.aten.gelu.default: _gelu,
+        torch.ops.aten.hardsigmoid.default: _hard_sigmoid,
+    }
     program = torch.onnx.export(
         trace_fixed(model, shape) if shape else trace(model),
         input_names=["images", "sizes", "least_score"] if shape else ["pixels", "size", "least_score"],
@@ -82,6 +86,11 @@ def _gelu(x: Value, approximate: str = "none") -> Value:
     else:
         step = op.Erf(op.Div(x, _float(math.sqrt(2))))
     return op.Mul(op.Mul(x, op.Add(step, _float(1.0))), _float(0.5))
+
+
+def _hard_sigmoid(x: Value) -> Value:
+    """Spelled out. OpenCV takes any product with the operator, such as a channel gate, for a hard swish."""
+    return op.Clip(op.Add(op.Mul(x, _float(1 / 6)), _float(0.5)), _float(0.0), _float(1.0))
 
 
 def _nms(boxes: Value, scores: Value, valid: Value, groups: Value, threshold: float, limit: int) -> Value:
