@@ -33,7 +33,7 @@ def for_target(matching: Matching, target: Target, now: Floats) -> Floats:
     """
     tally = matching.tally(_FINE_STEPS)
     thresholds = now.copy()
-    for label in np.flatnonzero(tally.hits.any(1)):
+    for label in np.flatnonzero(tally.hits.any(1)).tolist():
         thresholds[label] = _FINE_STEPS[_cheapest(tally.of_class(label), target)]
     return thresholds
 
