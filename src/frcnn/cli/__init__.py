@@ -16,7 +16,7 @@ from frcnn import __version__
 from frcnn.cli import anchors, check, convert, demo, export, import_model, label, predict, serve, train, val
 from frcnn.cli.arguments import Parser, print_error
 from frcnn.errors import FrcnnError, first_line
-from frcnn.utils.processes import run_and_exit
+from frcnn.utils.exiting import run_and_exit
 from frcnn.utils.provenance import typed_command
 
 _COMMANDS = {

@@ -7,8 +7,8 @@ import sys
 from frcnn.errors import FrcnnError
 from frcnn.runtime.distributed import ProcessLost
 from frcnn.runtime.launch import joined
+from frcnn.utils.exiting import run_and_exit
 from frcnn.utils.gc import gc_paused
-from frcnn.utils.processes import run_and_exit
 
 
 def _main() -> int:

@@ -1,11 +1,9 @@
-"""Starts and ends frcnn's Python processes."""
+"""Starts another Python process on one of frcnn's modules."""
 
-import atexit
 import os
 import subprocess
 import sys
-from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 
 def start_module(
@@ -14,17 +12,3 @@ def start_module(
     """The process imports what this one would, and nothing from its working folder. `options` are Popen's."""
     variables = os.environ | (environment or {}) | {"PYTHONPATH": os.pathsep.join(sys.path)}
     return subprocess.Popen([sys.executable, "-P", "-m", module, *arguments], env=variables, **options)
-
-
-def run_and_exit(main: Callable[[], int]) -> NoReturn:
-    """Exits with `main`'s status, without the second that the interpreter spends taking torch apart."""
-    status = None
-
-    @atexit.register  # before `main` runs, so that it is called after every handler that `main` adds
-    def leave() -> None:
-        if status is not None:
-            print(end="", flush=True)
-            os._exit(status)
-
-    status = main()
-    sys.exit(status)
