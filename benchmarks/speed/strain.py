@@ -119,14 +119,13 @@ if __name__ == "__main__":
     parser.add_argument("--beside", metavar="SRC")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     args = parser.parse_args()
-    cases = [("this release", "this", {})]
-    if args.beside:  # first, so that the other release trains its own models
-        cases.insert(0, ("the other release", "other", {"PYTHONPATH": args.beside}))
-        cases.insert(1, ("this release, the other's model", "other", {}))
+    # A title, whose model it runs, and its variables. The other release is first, to train its own models.
+    other = ("the other release", "other", {"PYTHONPATH": args.beside})
+    mixed = ("this release, the other's model", "other", {})
+    this = ("this release", "this", {})
     for part in args.only:
-        for title, release, variables in cases:
-            if part == "busy" and release == "other" and not variables:
-                continue  # it uses no trained model
+        beside = [other] if part == "busy" else [other, mixed]  # that part uses no trained model
+        for title, release, variables in [*beside, this] if args.beside else [this]:
             with patch.dict(os.environ, variables):
                 for name, figure in parts[part](args.folder, release):
                     show(f"{title}: {name}", figure)
